@@ -1,0 +1,49 @@
+"""Video instance segmentation: a video goes in, and every object comes out with masks, an id and a class.
+
+tracks = masklet.run("street.mp4")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from masklet.errors import MaskletError
+    from masklet.evaluation import evaluate
+    from masklet.formats import export, load, load_all
+    from masklet.masks import Rle
+    from masklet.metrics import Report
+    from masklet.pipeline import Pipeline, run
+    from masklet.settings import Settings
+    from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
+
+__all__ = [
+    "Frame",
+    "MaskletError",
+    "Origin",
+    "Pipeline",
+    "Report",
+    "Rle",
+    "Settings",
+    "Track",
+    "Tracks",
+    "VideoInfo",
+    "evaluate",
+    "export",
+    "load",
+    "load_all",
+    "run",
+]
+
+_MODULES = ("errors", "settings", "tracks", "metrics", "formats", "evaluation", "pipeline")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, the lightest module first, so that `masklet --help` needs none of them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'masklet' has no attribute {name!r}")
+    modules = (import_module(f"masklet.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from masklet.cli import main
+
+main()

@@ -1,0 +1,20 @@
+"""The one exception that masklet raises on purpose."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+
+class MaskletError(Exception):
+    """Something that the user can put right. The message is one line that names the cause."""
+
+
+def unknown(kind: str, name: str, choices: Collection[str]) -> MaskletError:
+    """The error for a name that isn't among `choices`. It lists them, or the nearest of a long list."""
+    if len(choices) > 12 and (near := get_close_matches(name, choices)):
+        return MaskletError(f"unknown {kind} {name!r}; did you mean {' or '.join(near)}?")
+    return MaskletError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, to quote in one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

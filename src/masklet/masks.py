@@ -1,0 +1,185 @@
+"""Binary masks: `Mask` to compute with, and COCO's run-length encoding, `Rle`, at rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco
+
+from masklet.pictures import Box
+
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """The pixels inside a mask's tight box, so that its cost doesn't grow with the frame."""
+
+    patch: Bools
+    x: int
+    y: int
+    frame_shape: tuple[int, int]
+
+    @classmethod
+    def from_patch(cls, patch: Bools, x: int, y: int, frame_shape: tuple[int, int]) -> "Mask":
+        """From any part of the frame, whose top left corner is at (x, y)."""
+        left, top, width, height = cv2.boundingRect(np.ascontiguousarray(patch).view(np.uint8))
+        return cls(patch[top : top + height, left : left + width].copy(), x + left, y + top, frame_shape)
+
+    @classmethod
+    def from_array(cls, array: NDArray[Any]) -> "Mask":
+        """From a whole frame of shape (height, width), in which all but zero is inside."""
+        return cls.from_patch(np.asarray(array, bool), 0, 0, (array.shape[0], array.shape[1]))
+
+    def __repr__(self) -> str:
+        return f"Mask(box={self.box}, area={self.area})"
+
+    @property
+    def box(self) -> Box:
+        return self.x, self.y, self.x + self.patch.shape[1], self.y + self.patch.shape[0]
+
+    @cached_property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.patch))
+
+    @property
+    def centroid(self) -> tuple[float, float]:
+        """The centre of mass (x, y), in the coordinates of `box`: a pixel's centre is at a half."""
+        moments = cv2.moments(self.patch.view(np.uint8), binaryImage=True)
+        return self.x + 0.5 + moments["m10"] / self.area, self.y + 0.5 + moments["m01"] / self.area
+
+    def within(self, box: Box) -> Bools:
+        """The mask's pixels in another box, as an array of that box's size."""
+        pixels = np.zeros((box[3] - box[1], box[2] - box[0]), bool)
+        if shared := _shared_box(self.box, box):
+            pixels[_slices(shared, box)] = self.patch[_slices(shared, self.box)]
+        return pixels
+
+    def to_array(self) -> Bools:
+        return self.within((0, 0, self.frame_shape[1], self.frame_shape[0]))
+
+    def intersection(self, other: "Mask") -> int:
+        if not (shared := _shared_box(self.box, other.box)):
+            return 0
+        both = self.patch[_slices(shared, self.box)] & other.patch[_slices(shared, other.box)]
+        return int(np.count_nonzero(both))
+
+    def iou(self, other: "Mask") -> float:
+        shared = self.intersection(other)
+        return shared / (self.area + other.area - shared) if shared else 0.0
+
+    def without(self, other: "Mask") -> "Mask":
+        if not self.intersection(other):
+            return self
+        return Mask.from_patch(self.patch & ~other.within(self.box), self.x, self.y, self.frame_shape)
+
+    def encode(self) -> "Rle":
+        height, width = self.frame_shape
+        columns = np.pad(self.patch.T, ((0, 0), (1, 1)))
+        x, y = np.nonzero(columns[:, 1:] != columns[:, :-1])
+        edges, times = np.unique((x + self.x) * height + y + self.y, return_counts=True)
+        edges = edges[(times == 1) & (edges < height * width)]  # a run may go on into the next column
+        return Rle.from_runs(np.diff(edges, prepend=0, append=height * width), height, width)
+
+
+@dataclass(frozen=True, slots=True)
+class Rle:
+    """A mask as COCO's compressed string of run lengths, column by column."""
+
+    counts: str
+    height: int
+    width: int
+
+    @classmethod
+    def from_runs(cls, runs: Sequence[int] | NDArray[Any], height: int, width: int) -> "Rle":
+        """From the lengths of alternating runs, the first of them outside the mask."""
+        return cls.from_coco(coco.frPyObjects({"counts": runs, "size": [height, width]}, height, width))
+
+    @classmethod
+    def from_coco(cls, encoded: dict[str, Any]) -> "Rle":
+        """From what pycocotools returns."""
+        return cls(encoded["counts"].decode(), int(encoded["size"][0]), int(encoded["size"][1]))
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def empty(height: int, width: int) -> "Rle":
+        return Rle.from_runs([height * width], height, width)
+
+    @classmethod
+    def union(cls, masks: Sequence["Rle"]) -> "Rle":
+        return masks[0] if len(masks) == 1 else cls.from_coco(coco.merge([mask.to_coco() for mask in masks]))
+
+    def to_coco(self) -> dict[str, Any]:
+        """As pycocotools and COCO's JSON files have it."""
+        return {"size": [self.height, self.width], "counts": self.counts}
+
+    def __repr__(self) -> str:
+        return f"Rle({self.height}×{self.width}, area={self.area})"
+
+    @property
+    def area(self) -> int:
+        return int(coco.area(self.to_coco()))
+
+    def runs(self) -> NDArray[np.int64]:
+        """The lengths that `from_runs` takes."""
+        return run_lengths([self.counts])[0]
+
+    def decode(self) -> Mask:
+        runs = self.runs()
+        runs = runs[: len(runs) // 2 * 2]  # without the last run, if it is outside
+        left, runs[:1] = np.divmod(runs[:1], self.height)
+        flat = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+        columns = np.pad(flat, (0, -len(flat) % self.height)).reshape(-1, self.height)
+        return Mask.from_patch(columns.T, int(left.sum()), 0, (self.height, self.width))
+
+    def to_array(self) -> Bools:
+        """The whole frame, of shape (height, width)."""
+        return self.decode().to_array()
+
+
+def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.intp], Bools]:
+    """Decompress many RLE strings at once: all their runs, where each one's start, and which are inside.
+
+    A value is written in 5-bit groups, lowest first, plus 32 where another follows and plus 48 to print.
+    From a string's fourth on, a value is its run's difference from the run two before.
+    """
+    groups = np.frombuffer("".join(counts).encode("ascii"), np.uint8) - np.uint8(48)
+    string_ends = np.cumsum([len(text) for text in counts]) - 1
+    if not all(counts) or groups.max() > 63 or groups[string_ends].max() > 31:
+        raise ValueError("not compressed RLE")
+    ends = np.flatnonzero(groups < 32)
+    values = (groups[ends].astype(np.int64) ^ 16) - 16  # the last group holds the sign
+    unfinished = np.flatnonzero(groups[ends - 1] > 31)
+    for back in range(1, 8):
+        values[unfinished] = values[unfinished] << 5 | groups[ends[unfinished] - back] & 31
+        if not len(unfinished := unfinished[groups[ends[unfinished] - back - 1] > 31]):
+            break
+    else:
+        raise ValueError("not compressed RLE")
+
+    stops = np.searchsorted(ends, string_ends) + 1
+    starts = np.concatenate([[0], stops[:-1]])
+    # Sum every other value, afresh from each string's first three.
+    fresh = np.zeros(len(values), bool)
+    fresh[np.minimum(starts[:, None] + (0, 1, 2), stops[:, None] - 1)] = True
+    for parity in (0, 1):
+        lane, restarts = values[parity::2], np.flatnonzero(fresh[parity::2])
+        if len(restarts):
+            lane[restarts[1:]] -= np.add.reduceat(lane, restarts)[:-1]
+            np.cumsum(lane, out=lane)
+    inside = np.repeat(starts % 2 == 1, stops - starts)
+    inside[1::2] ^= True
+    return values, starts, inside
+
+
+def _shared_box(a: Box, b: Box) -> Box | None:
+    x0, y0, x1, y1 = max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
+
+
+def _slices(inner: Box, outer: Box) -> tuple[slice, slice]:
+    return slice(inner[1] - outer[1], inner[3] - outer[1]), slice(inner[0] - outer[0], inner[2] - outer[0])

@@ -1,0 +1,42 @@
+"""Pictures and boxes: the array types that every layer shares, and their geometry."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Picture = NDArray[np.uint8]
+"""RGB of shape (height, width, 3)."""
+
+Floats = NDArray[np.floating[Any]]
+
+Box = tuple[int, int, int, int]
+"""(x0, y0, x1, y1) in pixels from the top left corner; x1 and y1 lie just outside it."""
+
+
+def resize(picture: Picture, height: int, width: int) -> Picture:
+    """Stretch to the given size, without aliasing where it shrinks."""
+    shrinks = picture.shape[0] * picture.shape[1] > height * width
+    resized = cv2.resize(
+        picture, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+    )
+    return np.asarray(resized, np.uint8)
+
+
+def crop(picture: Picture, box: Box) -> Picture:
+    return picture[box[1] : box[3], box[0] : box[2]]
+
+
+def grow(box: Box, x_pixels: float, y_pixels: float, height: int, width: int) -> Box:
+    """The box with a margin on each side, clipped to a frame of the given size."""
+    x, y = round(x_pixels), round(y_pixels)
+    return max(box[0] - x, 0), max(box[1] - y, 0), min(box[2] + x, width), min(box[3] + y, height)
+
+
+def box_ious(boxes: Floats, others: Floats) -> Floats:
+    """Intersection over union of (n, 4) boxes with (m, 4) others, as (n, m)."""
+    a, b = boxes[:, None], others[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    return shared / np.maximum(areas - shared, 1e-9)

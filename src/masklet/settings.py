@@ -1,0 +1,59 @@
+"""Everything that decides a result. This module is light, since `--help` imports it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from masklet.errors import MaskletError, unknown
+
+PRESETS = ("accurate",)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keyword arguments of `masklet.run` and `masklet.Pipeline`. A result records them."""
+
+    preset: str = "accurate"
+    """`accurate` runs the detector and the segmenter on every frame."""
+    classes: Sequence[str] | None = None
+    """Keep only the tracks whose final label is one of these."""
+    min_confidence: float = 0.5
+    """Keep only the tracks that are at least this confident."""
+    size: int = 448
+    """The short side, in pixels, at which the networks see a frame."""
+    vocabulary: str | None = None
+    """`coco`, `ytvis2019`, `ytvis2021` or `ovis`. By default COCO's, or a non-COCO detector's own."""
+    remember: float = 20.0
+    """For how many seconds an object that vanished can get its id back."""
+    fps: float | None = None
+    """The rate of a folder's or an iterable's frames (24 by default). It overrides a file's own times."""
+    detector: str = "facebook/detr-resnet-50"
+    segmenter: str = "facebook/sam2.1-hiera-tiny"
+    classifier: str = "timm/resnet50.a1_in1k"
+    reid: str = "facebook/dinov2-small"
+
+    def __post_init__(self) -> None:
+        if self.preset not in PRESETS:
+            raise unknown("preset", self.preset, PRESETS)
+        if not 0 <= self.min_confidence <= 1:
+            raise MaskletError(f"the minimum confidence must be from 0 to 1, not {self.min_confidence}")
+        if not 128 <= self.size <= 1600:
+            raise MaskletError(f"size must be from 128 to 1600 pixels, not {self.size}")
+        if not self.remember >= 0:
+            raise MaskletError(f"remember must be 0 seconds or more, not {self.remember}")
+
+
+class Options(TypedDict, total=False):
+    """`Settings` as keyword arguments, for type checkers."""
+
+    preset: str
+    classes: Sequence[str] | None
+    min_confidence: float
+    size: int
+    vocabulary: str | None
+    remember: float
+    fps: float | None
+    detector: str
+    segmenter: str
+    classifier: str
+    reid: str

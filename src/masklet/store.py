@@ -1,0 +1,175 @@
+"""`tracks.sqlite`: one video's result. `docs/results.md` describes the tables."""
+
+import json
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from masklet.errors import MaskletError
+from masklet.files import replacing
+from masklet.masks import Rle
+from masklet.tracks import Origin, Row, Track, Tracks, VideoInfo, length_weighted
+from masklet.windows import Pieces, Window
+
+FILE_NAME = "tracks.sqlite"
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"mskl")
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE frames (frame INTEGER PRIMARY KEY, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT);
+CREATE TABLE masks (
+    frame INTEGER NOT NULL, tracklet INTEGER NOT NULL, counts TEXT NOT NULL, score REAL NOT NULL,
+    origin TEXT NOT NULL, PRIMARY KEY (frame, tracklet)
+);
+CREATE TABLE tracklets (tracklet INTEGER PRIMARY KEY, summary BLOB NOT NULL);
+CREATE TABLE tracks (
+    track INTEGER PRIMARY KEY, label TEXT NOT NULL, confidence REAL NOT NULL, first_frame INTEGER NOT NULL,
+    last_frame INTEGER NOT NULL, num_frames INTEGER NOT NULL, scores TEXT NOT NULL
+);
+CREATE TABLE spans (
+    track INTEGER NOT NULL, tracklet INTEGER NOT NULL, first_frame INTEGER NOT NULL,
+    last_frame INTEGER NOT NULL, strength REAL, PRIMARY KEY (tracklet, first_frame)
+);
+COMMIT;
+"""
+
+
+class Span(NamedTuple):
+    """A range of a tracklet's frames that belongs to a track, and the strength of the link into it."""
+
+    track: int
+    tracklet: int
+    first_frame: int
+    last_frame: int
+    strength: float | None
+
+
+class Store:
+    """An open result. Whatever SQLite raises, such as a full disk, becomes a `MaskletError`."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        with self._explained():
+            self._db = sqlite3.connect(path or "", check_same_thread=False)
+        self.close = weakref.finalize(self, self._db.close)
+
+    @classmethod
+    def open(cls, path: Path) -> "Store":
+        store = cls(path)
+        ((application, version),) = store._query("SELECT * FROM pragma_application_id, pragma_user_version")
+        if application != _APPLICATION_ID:
+            raise MaskletError(f"{path} is not a masklet result")
+        if version > FORMAT_VERSION:
+            raise MaskletError(f"{path} has format version {version}: it needs a newer masklet")
+        return store
+
+    @classmethod
+    def create(cls, path: Path | None, meta: Mapping[str, Any]) -> "Store":
+        """With no path it is a temporary file, which SQLite deletes once nothing refers to the store."""
+        if path is None:
+            return cls(None)._initialise(meta)
+        with replacing(path) as scratch:
+            cls(scratch)._initialise(meta).close()
+        return cls(path)
+
+    def _initialise(self, meta: Mapping[str, Any]) -> "Store":
+        with self._explained():
+            self._db.executescript(_SCHEMA)
+        self.update(**meta)
+        return self
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return {key: json.loads(value) for key, value in self._query("SELECT key, value FROM meta")}
+
+    @property
+    def num_frames(self) -> int:
+        return next(self._query("SELECT coalesce(max(frame) + 1, 0) FROM frames"))[0]
+
+    def summary(self, tracklet: int) -> bytes | None:
+        return next(self._query("SELECT summary FROM tracklets WHERE tracklet = ?", tracklet), [None])[0]
+
+    def summaries(self) -> Iterator[tuple[int, bytes]]:
+        return self._query("SELECT tracklet, summary FROM tracklets ORDER BY tracklet")
+
+    def update(self, **meta: Any) -> None:
+        with self._explained(), self._db:
+            self._set(meta)
+
+    def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
+        """All of a window or none of it, so that a killed run can go on from the last one."""
+        frames = [(still.index, still.time, window.shot, still.name) for still in window.stills]
+        masks = sorted(
+            (sighting.frame, tracklet, sighting.mask.encode().counts, sighting.score, sighting.origin.value)
+            for tracklet, piece in pieces.items()
+            for sighting in piece
+        )
+        with self._explained(), self._db:
+            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?)", frames)
+            self._db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
+            self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
+            self._set(meta)
+
+    def finish(self, tracks: Iterable[Track], spans: Iterable[Span], **meta: Any) -> None:
+        rows = [
+            (t.id, t.label, t.confidence, t.first_frame, t.last_frame, t.num_frames, json.dumps(t.scores))
+            for t in tracks
+        ]
+        with self._explained(), self._db:
+            self._db.executemany("INSERT INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", spans)
+            self._set(meta | {"complete": True, "state": None})
+
+    def tracks(self) -> Tracks:
+        meta = self.meta
+        if not meta.get("complete"):
+            raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
+        height, width = meta["height"], meta["width"]
+        video = VideoInfo(
+            meta["name"],
+            height,
+            width,
+            np.fromiter((time for (time,) in self._query("SELECT time FROM frames ORDER BY frame")), float),
+            [name for (name,) in self._query("SELECT name FROM frames WHERE name NOT NULL ORDER BY frame")]
+            or None,
+            Path(meta["source"]) if meta["source"] else None,
+            meta["fingerprint"],
+        )
+
+        def read(start: int, stop: int) -> Iterator[Row]:
+            query = """
+                SELECT frame, track, counts, score, origin FROM masks CROSS JOIN spans USING (tracklet)
+                WHERE frame >= ? AND frame < ? AND frame BETWEEN first_frame AND last_frame ORDER BY frame
+            """
+            for frame, track, counts, score, origin in self._query(query, start, stop):
+                yield Row(frame, track, Rle(counts, height, width), score, Origin(origin))
+
+        table = []
+        for id, label, confidence, first, last, count, text in self._query("SELECT * FROM tracks"):
+            scores = json.loads(text)
+            weighted = length_weighted(scores, count / video.num_frames)
+            table.append(Track(id, label, confidence, first, last, count, scores, weighted))
+        return Tracks(video, meta["classes"], table, read)
+
+    def _set(self, meta: Mapping[str, Any]) -> None:
+        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", ((k, json.dumps(v)) for k, v in meta.items()))
+
+    def _query(self, query: str, *values: Any) -> Iterator[Any]:
+        with self._explained():
+            yield from self._db.execute(query, values)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise MaskletError(f"cannot use {self.path or 'the temporary result'}: {error}") from error
