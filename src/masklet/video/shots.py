@@ -1,0 +1,62 @@
+"""Dividing a video into bounded windows that never span a hard cut."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import cv2
+import numpy as np
+
+from masklet.flow import Flow, thumbnail
+from masklet.pictures import Floats, Picture
+from masklet.windows import Still, Window
+
+
+def split_windows(stills: Iterable[Still], max_frames: int = 48, max_bytes: int = 2**29) -> Iterator[Window]:
+    """The same video always gives the same windows, which is what lets a run resume."""
+    cuts = _Cuts()
+    held: list[Still] = []
+    shot, before = 0, None
+    for still in stills:
+        if cuts.before(still.picture):
+            if held:
+                yield Window(held, shot, before)
+            held, shot, before = [], shot + 1, None
+        held.append(still)
+        if len(held) == max_frames or (len(held) + 1) * still.picture.nbytes > max_bytes:
+            yield Window(held, shot, before)
+            held, before = [], still
+    if held:
+        yield Window(held, shot, before)
+
+
+class _Cuts:
+    """A cut is a sudden change that motion doesn't explain. Steady turmoil, such as a time-lapse, is none."""
+
+    def __init__(self) -> None:
+        self._previous: Picture | None = None
+        self._recent: deque[float] = deque(maxlen=2)  # two, so that a cut can follow a cut
+
+    def before(self, picture: Picture) -> bool:
+        """Whether a cut lies between the last picture given and this one."""
+        previous, self._previous = self._previous, thumbnail(picture, 10_000)
+        if previous is None:
+            return False
+        change = _unexplained(previous, self._previous)
+        cut = change > max(0.5, min(self._recent, default=0) + 0.3)
+        self._recent.append(change)
+        return cut
+
+
+def _unexplained(previous: Picture, current: Picture) -> float:
+    """Near 0 within a shot and near 1 across a cut: how much detail and colour differ after warping."""
+    warped = Flow(previous, current).warp_thumbnail(previous)
+    a, b = _detail(warped), _detail(current)
+    detail = ((a - b) ** 2).mean() / ((a**2).mean() + (b**2).mean() + 2)
+    colour = cv2.absdiff(warped, current).mean()
+    # Detail counts only where colours change too, and colour alone only if it changes a great deal.
+    return float(max(min(detail, colour / 30), colour / 80))
+
+
+def _detail(picture: Picture) -> Floats:
+    grey = picture.mean(2, dtype=np.float32)
+    return np.subtract(cv2.GaussianBlur(grey, (0, 0), 0.8), cv2.GaussianBlur(grey, (0, 0), 3))

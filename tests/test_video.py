@@ -1,0 +1,154 @@
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from masklet import MaskletError
+from masklet.cli.running import demo_video
+from masklet.video import find_videos, open_video, split_windows, write_video
+from tests.scenes import save, scene, walk
+
+PICTURE = scene(("red", 10, 10), ("blue", 150, 70))
+
+
+def read(source, **options):
+    return list(open_video(source, **options).stills())
+
+
+def alike(a, b):
+    return a.shape == b.shape and np.abs(a.astype(int) - b).mean() < 4
+
+
+def encode(path, pictures, prepare=lambda stream: None, first_tick=0):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 10, {"crf": "10"})
+        stream.height, stream.width = pictures[0].shape[:2]
+        prepare(stream)
+        for tick, picture in enumerate(pictures, first_tick):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+            frame.pts, frame.time_base = tick, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def test_each_frame_keeps_its_time_and_its_colours(tmp_path):
+    times = [0, 1001 / 30000, 2002 / 30000, 0.5, 1.75]
+    write_video(tmp_path / "a.mp4", [(time, PICTURE) for time in times], 30)
+    stills = read(tmp_path / "a.mp4")
+    assert [still.time for still in stills] == pytest.approx(times)
+    assert stills[0].picture[15:45, 15:35].mean((0, 1)) == pytest.approx(
+        PICTURE[15:45, 15:35].mean((0, 1)), abs=3
+    )
+    assert [still.time for still in read(tmp_path / "a.mp4", fps=2)] == [0, 0.5, 1, 1.5, 2]
+
+
+def test_written_video_is_what_browsers_play(tmp_path):
+    path = save(tmp_path / "odd.mp4", [PICTURE[:49, :65]] * 3)
+    with av.open(str(path)) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("h264", "yuv420p", 50, 66)
+    assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phones_rotation_and_mirror_are_applied(tmp_path, turns, mirror):
+    path = encode(tmp_path / "a.mp4", [PICTURE], lambda s: s.set_display_rotation(90 * turns, hflip=mirror))
+    assert alike(read(path)[0].picture, np.rot90(PICTURE, turns)[:, :: -1 if mirror else 1])
+
+
+@pytest.mark.parametrize("name", ["raw.h264", "late.ts"])
+def test_time_counts_from_the_first_frame(tmp_path, name):
+    stills = read(encode(tmp_path / name, [PICTURE] * 6, first_tick=100))
+    assert [still.time for still in stills] == pytest.approx(np.arange(6) / 10)
+
+
+def test_joined_clips_keep_the_first_size_and_a_rising_clock(tmp_path):
+    clips = encode(tmp_path / "a.ts", [PICTURE] * 6), encode(tmp_path / "b.ts", [PICTURE[:60, :80]] * 6)
+    (tmp_path / "both.ts").write_bytes(b"".join(clip.read_bytes() for clip in clips))
+    stills = read(tmp_path / "both.ts")
+    assert {still.picture.shape for still in stills} == {PICTURE.shape}
+    assert [still.time for still in stills] == pytest.approx(np.arange(12) / 10)
+
+
+def test_a_name_is_never_a_protocol(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "cam:1 видео 50%.MP4", [PICTURE])
+    assert open_video("cam:1 видео 50%.MP4").name == "cam:1 видео 50%"
+    assert len(read("cam:1 видео 50%.MP4")) == 1
+
+
+def test_a_folder_is_read_in_natural_order_without_its_litter(tmp_path):
+    for number in (10, 2, 1):
+        Image.new("L", (8, 6), number).save(tmp_path / f"frame_{number}.PNG")
+    for litter in (".DS_Store", "._frame_1.png", "Thumbs.db"):
+        (tmp_path / litter).write_text("litter")
+    stills = read(tmp_path)
+    assert [(still.picture[0, 0].tolist(), still.time) for still in stills] == [
+        ([1, 1, 1], 0),
+        ([2, 2, 2], 1 / 24),
+        ([10, 10, 10], 2 / 24),
+    ]
+
+
+def test_exif_orientation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(PICTURE)).save(tmp_path / "0.jpg", exif=exif, quality=98)
+    assert alike(read(tmp_path)[0].picture, PICTURE)
+
+
+def test_16_bit_frames_share_one_range(tmp_path):
+    for index, (low, high) in enumerate([(1000, 2000), (1000, 6100)]):
+        Image.fromarray(np.array([[low, high]] * 4, np.uint16)).save(tmp_path / f"{index}.png")
+    assert [still.picture[0, :, 0].tolist() for still in read(tmp_path)] == [[0, 50], [0, 255]]
+
+
+def test_frames_in_memory_become_rgb_copies():
+    grey = np.full((6, 8), 9, np.uint8)
+    stills = read(
+        iter([grey, grey[..., None], np.dstack([grey] * 3), np.dstack([grey] * 4), Image.fromarray(grey)])
+    )
+    assert all(np.array_equal(still.picture, np.full((6, 8, 3), 9)) for still in stills)
+    assert not np.shares_memory(read([PICTURE])[0].picture, PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [([PICTURE / 255], "must be uint8"), (PICTURE, "single picture"), ([], "holds no frames")],
+)
+def test_unusable_frames_are_refused(source, message):
+    with pytest.raises(MaskletError, match=message):
+        read(source)
+
+
+def test_videos_with_one_stem_get_different_names(tmp_path):
+    paths = [tmp_path / name for name in ("a/clip.mp4", "b/clip.mp4", "b/clip.mov", "b/other.mp4")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    assert set(find_videos([tmp_path / "a", tmp_path / "b", paths[0]])) == {
+        "a-clip.mp4",
+        "b-clip.mp4",
+        "clip.mov",
+        "other",
+    }
+
+
+def test_the_five_cuts_of_the_demo_are_found_and_no_others():
+    windows = split_windows(open_video(demo_video()).stills())
+    assert [w.stills[0].index for w in windows if w.before is None] == [0, 30, 76, 137, 187, 242]
+
+
+def test_fast_real_motion_is_no_cut(data):
+    for name in ("dog-agility", "drift-turn", "mallard-fly"):
+        assert {w.shot for w in split_windows(open_video(data / f"davis/videos/{name}.mp4").stills())} == {0}
+
+
+def test_windows_are_bounded_in_frames_and_in_bytes():
+    stills = read(walk("red", range(10)))
+    assert [len(w.stills) for w in split_windows(stills, max_frames=4)] == [4, 4, 2]
+    assert [len(w.stills) for w in split_windows(stills, max_bytes=3 * PICTURE.nbytes)] == [3, 3, 3, 1]
