@@ -1,0 +1,94 @@
+"""Pretrained weights: where they come from, and where what we derive from them is kept."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import platformdirs
+
+from masklet.errors import MaskletError, first_line
+from masklet.files import replacing
+from masklet.networks.telemetry import quiet_hub
+
+_RECIPE = 1  # raise it when `sources` or `quantise` would make other graphs than they did
+_FILES = ("*.json", "*.safetensors")
+
+
+def cache_root() -> Path:
+    """The folder of compiled graphs: `$MASKLET_CACHE`, or the user's cache folder."""
+    return Path(os.environ.get("MASKLET_CACHE") or platformdirs.user_cache_dir("masklet"))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model on the Hugging Face hub or in a folder, and the role that it is to play."""
+
+    name: str
+    role: str
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes when a folder's files do. A hub name stands for the weights first downloaded."""
+        folder = Path(self.name)
+        if not folder.is_dir():
+            return self.name
+        files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return f"{folder.resolve()}@{_digest(repr(stamps))}"
+
+    @cached_property
+    def cache(self) -> Path:
+        """Holds this checkpoint's graphs, as today's code and today's OpenVINO make them."""
+        return cache_root() / f"{self.role}-{_digest(repr((self.identity, _RECIPE, version('openvino'))))}"
+
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        """Labels and input size, kept beside the graphs so that reading them needs no PyTorch."""
+        path = self.cache / "card.json"
+        if not path.exists():
+            with self.opened() as (sources, folder):
+                card = sources.describe(folder)
+            with replacing(path) as scratch:
+                scratch.write_text(json.dumps(card), encoding="utf-8")
+        return json.loads(path.read_bytes())
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[ModuleType, Path]]:
+        """Yield the `sources` module and the files. What fails in the block is laid to the checkpoint."""
+        folder = self._folder
+        from masklet.networks import sources
+
+        try:
+            with sources.hushed():
+                yield sources, folder
+        except Exception as error:
+            raise MaskletError(f"cannot use {self.name} as the {self.role}: {first_line(error)}") from error
+
+    @cached_property
+    def _folder(self) -> Path:
+        hub = quiet_hub()  # for a folder too, since transformers is about to import it
+        folder = Path(self.name) if Path(self.name).is_dir() else self._download(hub)
+        if not any(folder.glob("*.safetensors")):
+            raise MaskletError(f"the {self.role} {self.name} has no safetensors weights")
+        return folder
+
+    def _download(self, hub: ModuleType) -> Path:
+        try:
+            return Path(hub.snapshot_download(self.name, allow_patterns=list(_FILES)))
+        except Exception as error:  # the client raises its HTTP library's errors as well as its own
+            cause = first_line(error)
+            raise MaskletError(
+                f"cannot download the {self.role} {self.name}, nor is it a folder: {cause}"
+            ) from error
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,44 @@
+"""The networks that look at one object at a time: what it is, and who it is."""
+
+import numpy as np
+
+from masklet.masks import Mask
+from masklet.networks import graphs
+from masklet.networks.checkpoints import Checkpoint
+from masklet.pictures import Floats, Picture, crop, grow, resize
+
+_GREY = 124  # close to ImageNet's mean colour, which normalises to zero
+
+
+class Classifier:
+    """An ImageNet classifier on the object's box."""
+
+    def __init__(self, name: str, device: str) -> None:
+        blank = np.zeros((1, 224, 224, 3), np.uint8)
+        self._graph = graphs.load_graph(Checkpoint(name, "classifier"), "Classify", [blank], device)
+
+    def __call__(self, picture: Picture, mask: Mask) -> Floats:
+        """The probabilities of ImageNet's 1,000 classes."""
+        x0, y0, x1, y1 = mask.box
+        around = crop(picture, grow(mask.box, 0.1 * (x1 - x0), 0.1 * (y1 - y0), *mask.frame_shape))
+        return self._graph(resize(_square(around), 224, 224)[None])[0][0]
+
+
+class Embedder:
+    """A backbone on the object alone, with all around it greyed out."""
+
+    def __init__(self, name: str, device: str) -> None:
+        blank = np.zeros((1, 112, 112, 3), np.uint8)
+        self._graph = graphs.load_graph(Checkpoint(name, "reid"), "Embed", [blank], device)
+
+    def __call__(self, picture: Picture, mask: Mask) -> Floats:
+        """A vector of unit length."""
+        alone = np.where(mask.patch[..., None], crop(picture, mask.box), np.uint8(_GREY))
+        vector = self._graph(resize(_square(alone), 112, 112)[None])[0][0]
+        return vector / np.linalg.norm(vector)
+
+
+def _square(picture: Picture) -> Picture:
+    """Padded with grey, so that shapes keep their proportions."""
+    spare = max(picture.shape[:2]) - np.array(picture.shape[:2])
+    return np.pad(picture, [*zip(spare // 2, spare - spare // 2, strict=True), (0, 0)], constant_values=_GREY)

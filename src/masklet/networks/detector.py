@@ -1,0 +1,77 @@
+"""Finding boxes, with any detection checkpoint of transformers."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from masklet.networks import graphs
+from masklet.networks.checkpoints import Checkpoint
+from masklet.pictures import Floats, Picture, resize
+
+# A frame is stretched to the nearest of these, so that all frame sizes share a few graphs.
+_ASPECTS = (1, 4 / 3, 16 / 9, 7 / 3, 10 / 3)
+
+# The probability from which a speck is believable, and anything larger. A softmax head is
+# far surer of itself than a sigmoid one, and DETR's sees people in any blur smaller than its stride.
+_BELIEVABLE_SOFTMAX, _BELIEVABLE_SIGMOID = (0.9, 0.7), (0.5, 0.4)
+_SOFTMAX_HEADS = ("detr", "table-transformer", "yolos")
+_SPECK_PIXELS = 32
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One frame's boxes as columns of equal length, the most confident first."""
+
+    boxes: Floats
+    """(n, 4): x0, y0, x1, y1 in pixels, inside the frame."""
+    confidences: Floats
+    """(n,): of being any object, scaled so that 0.5 is believable whatever the detector."""
+    scores: Floats
+    """(n, labels): the probability of each of the detector's labels."""
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Detections":
+        return Detections(*(column[rows] for column in vars(self).values()))
+
+
+class Detector:
+    """`size` is the short side that the network sees, unless its checkpoint fixes the input size."""
+
+    def __init__(self, name: str, size: int, device: str) -> None:
+        self._checkpoint = checkpoint = Checkpoint(name, "detector")
+        self._size = size
+        self._graph = cache(
+            lambda shape: graphs.load_graph(
+                checkpoint, "Detect", [np.zeros((1, *shape, 3), np.uint8)], device
+            )
+        )
+        self.labels: list[str] = checkpoint.card["labels"]
+        softmax = checkpoint.card["architecture"] in _SOFTMAX_HEADS
+        self._believable = _BELIEVABLE_SOFTMAX if softmax else _BELIEVABLE_SIGMOID
+
+    def __call__(self, picture: Picture) -> Detections:
+        height, width = picture.shape[:2]
+        shape = self.input_shape(height, width)
+        confidences, scores, boxes = (x[0] for x in self._graph(shape)(resize(picture, *shape)[None]))
+        corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+        corners = corners.clip(0, 1) * np.array([width, height, width, height], np.float32)
+        specks = (boxes[:, 2:] * shape[::-1]).max(1) < _SPECK_PIXELS
+        even = np.where(specks, *self._believable).astype(np.float32)
+        confidences = 0.5 + 0.5 * (confidences - even) / np.where(confidences < even, even, 1 - even)
+        found = Detections(corners, confidences.clip(0, 1), scores[:, : len(self.labels)])
+        found = found[(corners[:, 2:] - corners[:, :2]).min(1) >= 1]
+        return found[np.argsort(-found.confidences, kind="stable")]
+
+    def input_shape(self, height: int, width: int) -> tuple[int, int]:
+        """The (height, width) at which the network sees a frame of the given size."""
+        if fixed := self._checkpoint.card["size"]:
+            return fixed[0], fixed[1]
+        actual = max(height, width) / min(height, width)
+        aspect = min(_ASPECTS, key=lambda option: abs(np.log(option / actual)))
+        short, long = (32 * round(side / 32) for side in (self._size, self._size * aspect))
+        return (short, long) if width >= height else (long, short)

@@ -1,0 +1,100 @@
+"""Running a network from `sources`: compiled by OpenVINO on a CPU, or by PyTorch on any device."""
+
+import logging
+import os
+import platform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from masklet.errors import unknown
+from masklet.files import replacing
+from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.telemetry import quiet_openvino
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = ("bf16", "int8", "f32")
+
+# The graphs whose accuracy in int8 has been measured, and what makes them so. Others stay in f32.
+_SURVIVE_INT8 = {
+    ("facebook/detr-resnet-50", "Detect"): "quantise_convolutions",
+    ("facebook/sam2.1-hiera-tiny", "Encode"): "quantise_linears",
+}
+
+Graph = Callable[..., tuple[NDArray[np.float32], ...]]
+"""Arrays in, arrays out. The inputs have the shapes and types of the examples that it was loaded with."""
+
+
+def load_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]], device: str) -> Graph:
+    """The class named `source` in `sources`, with the checkpoint's weights, ready to run on `device`."""
+    if device == "cpu":
+        return compiled_graph(checkpoint, source, examples)
+    return torch_graph(checkpoint, source, device)
+
+
+def cpu_precision() -> str:
+    """bf16 where the processor has it, else int8 on x86 and f32 on others; or `$MASKLET_PRECISION`."""
+    if wanted := os.environ.get("MASKLET_PRECISION"):
+        if wanted not in PRECISIONS:
+            raise unknown("MASKLET_PRECISION", wanted, PRECISIONS)
+        return wanted
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return "f32"
+    abilities = quiet_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "bf16" if "BF16" in abilities else "int8"
+
+
+def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]]) -> Graph:
+    """Convert once for these input shapes, then load from the cache."""
+    precision = cpu_precision()
+    int8 = precision == "int8" and (checkpoint.name, source) in _SURVIVE_INT8
+    shape = "x".join(map(str, examples[0].shape))
+    path = checkpoint.cache / f"{source}-{shape}{'-int8' if int8 else ''}.xml"
+    if not path.exists():
+        log.info("Compiling the %s %s for this processor (once)", checkpoint.role, checkpoint.name)
+        _convert(checkpoint, source, examples, int8, path)
+    options = {"INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32"}
+    request = quiet_openvino().Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda *inputs: request.infer(inputs).to_tuple()
+
+
+def _convert(
+    checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]], int8: bool, path: Path
+) -> None:
+    openvino = quiet_openvino()
+    with checkpoint.opened() as (sources, folder):
+        import torch
+
+        with torch.no_grad():
+            model = openvino.convert_model(
+                getattr(sources, source)(folder).eval(),
+                example_input=tuple(map(torch.from_numpy, examples)),
+                input=[example.shape for example in examples],
+            )
+    if int8:
+        from masklet.networks import quantise
+
+        getattr(quantise, _SURVIVE_INT8[checkpoint.name, source])(model)
+    # The XML file appears last, since it is what marks the graph as cached.
+    with replacing(path) as graph, replacing(path.with_suffix(".bin")) as weights:
+        openvino.serialize(model, graph, weights)
+
+
+def torch_graph(checkpoint: Checkpoint, source: str, device: str) -> Graph:
+    """Run the PyTorch module itself, in half precision on CUDA."""
+    with checkpoint.opened() as (sources, folder):
+        module = getattr(sources, source)(folder).eval().to(device)
+    import torch
+
+    half = device.startswith("cuda")
+
+    def run(*inputs: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
+        with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=half):
+            outputs = module(*(torch.tensor(array, device=device) for array in inputs))
+        return tuple(output.float().cpu().numpy() for output in outputs)
+
+    return run

@@ -1,0 +1,167 @@
+"""The networks as PyTorch modules: tensors in, a tuple of tensors out.
+
+This is the only module that imports transformers or timm, and a CPU run imports it only to compile.
+Pictures are uint8 RGB of shape (batch, height, width, 3), already at the size that the network sees.
+"""
+
+import copy
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Hide the libraries' loading bars and tracing warnings, which a user can do nothing about."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    """A checkpoint's architecture, its label for each output, and any (height, width) that it insists on."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    names = config.id2label
+    size = _processor(folder).size if (folder / "preprocessor_config.json").exists() else {}
+    return {
+        "architecture": config.model_type,
+        "labels": [names.get(index, "N/A") for index in range(max(names) + 1)],
+        "size": [size["height"], size["width"]] if size.get("height") else None,
+    }
+
+
+def _processor(folder: Path) -> Any:
+    return transformers.AutoImageProcessor.from_pretrained(folder)
+
+
+def _load(kind: Any, folder: Path, **options: Any) -> Any:
+    model, report = kind.from_pretrained(
+        folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"it has no weights for {missing[0]}")  # they would be random, without a word
+    return model
+
+
+class _Normalise(nn.Module):
+    """From pictures to the channels-first input that a checkpoint was trained on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        mean: Sequence[float] = (0.0, 0.0, 0.0)
+        std: Sequence[float] = (1.0, 1.0, 1.0)
+        if timm := json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg"):
+            mean, std = timm["mean"], timm["std"]
+        elif (processor := _processor(folder)).do_normalize:
+            mean, std = processor.image_mean, processor.image_std
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return (pictures.permute(0, 3, 1, 2).float() - self.mean) / self.std
+
+
+class Detect(nn.Module):
+    """Pictures to each query's probability of being an object, of each class, and its box.
+
+    A box is a centre and a size in [0, 1].
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.normalise = _Normalise(folder)
+        self.model = _load(transformers.AutoModelForObjectDetection, folder)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        output = self.model(pixel_values=self.normalise(pictures))
+        # One logit more than there are labels is the "no object" of a softmax head.
+        if output.logits.shape[-1] > self.model.config.num_labels:
+            scores = output.logits.softmax(-1)[..., :-1]
+            return scores.sum(-1), scores, output.pred_boxes
+        scores = output.logits.sigmoid()
+        return scores.amax(-1), scores, output.pred_boxes
+
+
+class Encode(nn.Module):
+    """SAM 2's image encoder, at any size divisible by 32: features at strides 16, 8 and 4."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.normalise = _Normalise(folder)
+        self.model = _load(transformers.Sam2Model, folder)
+        # OpenVINO 2026.5 miscompiles fused attention with a single head, as the first block has.
+        for block in self.model.vision_encoder.backbone.blocks:
+            if block.attn.num_attention_heads == 1:
+                block.attn.config = copy.copy(block.attn.config)
+                block.attn.config._attn_implementation = "eager"
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        fine, middle, coarse = self.model.vision_encoder(self.normalise(pictures)).fpn_hidden_states
+        decoder = self.model.mask_decoder
+        coarse = coarse + self.model.no_memory_embedding.view(1, -1, 1, 1)
+        return coarse, decoder.conv_s1(middle), decoder.conv_s0(fine)
+
+
+class Decode(nn.Module):
+    """SAM 2's mask decoder: features and a box (x0, y0, x1, y1) in [0, 1] to four masks.
+
+    Returns their logits at stride 4 and the IoU that SAM expects of each. The first is its answer to an
+    unambiguous prompt; the other three are its readings of an ambiguous one.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.model = _load(transformers.Sam2Model, folder)
+        # This method is handed all four masks to pick one from. We pick later, knowing more.
+        self.model.mask_decoder.dynamic_multimask_via_stability = True
+        self.model.mask_decoder._dynamic_multimask_via_stability = lambda masks, ious: (masks, ious)
+
+    def forward(self, coarse: Tensor, middle: Tensor, fine: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        prompts = self.model.prompt_encoder
+        prompts.image_embedding_size = tuple(map(int, coarse.shape[2:]))
+        sparse, dense = prompts(None, None, boxes[:, None] * prompts.input_image_size, None)
+        positions = self.model.get_image_wide_positional_embeddings()
+        masks, ious, _, _ = self.model.mask_decoder(coarse, positions, sparse, dense, False, [fine, middle])
+        return masks[:, 0], ious[:, 0]
+
+
+class Classify(nn.Module):
+    """Crops to ImageNet probabilities."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.normalise = _Normalise(folder)
+        self.model = _load(transformers.AutoModelForImageClassification, folder)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor]:
+        return (self.model(pixel_values=self.normalise(pictures)).logits.softmax(-1),)
+
+
+class Embed(nn.Module):
+    """Crops to appearance vectors: a backbone's pooled output."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.normalise = _Normalise(folder)
+        self.model = _load(transformers.AutoModel, folder)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor]:
+        return (self.model(pixel_values=self.normalise(pictures)).pooler_output.flatten(1),)

@@ -1,0 +1,26 @@
+"""Importing the dependencies that would report usage, so that they don't."""
+
+import os
+import sys
+from types import ModuleType
+
+
+def quiet_openvino() -> ModuleType:
+    """OpenVINO, with its own do-nothing stub in place of `openvino_telemetry`.
+
+    It sends an event on import unless importing that package fails. Failing it needs no opt-out
+    file, so the user's choice for other programs stays as it is.
+    """
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino
+
+
+def quiet_hub() -> ModuleType:
+    """The Hugging Face client, with its usage reports off even if it was imported before us."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    import huggingface_hub.constants
+
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    return huggingface_hub
