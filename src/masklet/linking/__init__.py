@@ -1,0 +1,6 @@
+"""Joining tracklets into tracks from their summaries alone: no mask is read or rewritten."""
+
+from masklet.linking.merging import Chain, link
+from masklet.linking.summary import Summary
+
+__all__ = ["Chain", "Summary", "link"]

@@ -1,0 +1,56 @@
+"""What linking and naming need to know of a tracklet, in a size that doesn't grow with its length."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from masklet.pictures import Floats
+
+END_FRAMES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Its fields are sums, so the summary of two stretches in time order is `earlier + later`."""
+
+    head: NDArray[np.float64]
+    """Its first `END_FRAMES` frames, as rows of (frame, time, shot, x0, y0, x1, y1)."""
+    tail: NDArray[np.float64]
+    """Its last ones."""
+    num_frames: int
+    num_detected: int
+    confidence: float
+    """Summed over the detected frames, as `detected` and `classified` are."""
+    detected: Floats
+    """By the method's label."""
+    classified: Floats
+    """By the vocabulary's class."""
+    appearance: Floats
+    colours: Floats
+
+    def __add__(self, later: "Summary") -> "Summary":
+        sums = {name: value + vars(later)[name] for name, value in vars(self).items() if name not in _ENDS}
+        head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
+        return Summary(head[:END_FRAMES], tail[-END_FRAMES:], **sums)
+
+    @property
+    def first_frame(self) -> int:
+        return int(self.head[0, 0])
+
+    @property
+    def last_frame(self) -> int:
+        return int(self.tail[-1, 0])
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save({name: np.array(value) for name, value in vars(self).items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Summary":
+        fields: dict[str, Any] = safetensors.numpy.load(data)
+        return cls(**{name: value if value.ndim else value.item() for name, value in fields.items()})
+
+
+_ENDS = ("head", "tail")

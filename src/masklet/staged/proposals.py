@@ -1,0 +1,96 @@
+"""One frame's proposals: from the detector's boxes to masks, one for each object."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from masklet.masks import Mask
+from masklet.networks import Detections, View
+from masklet.pictures import Floats, box_ious
+
+STRONG = 0.5
+"""A detection this confident may start a tracklet."""
+WEAK = 0.06
+"""One this confident may only continue a tracklet."""
+MIN_AREA = 16
+MAX_BOXES = 100
+
+
+@dataclass(frozen=True)
+class Proposal:
+    mask: Mask
+    confidence: float
+    label_scores: Floats
+
+
+def same_kind(scores: Floats, others: Floats) -> bool:
+    """Whether the detector takes two things for the same class, more or less."""
+    return bool(np.minimum(scores / scores.sum(), others / others.sum()).sum() > 0.25)
+
+
+def mask_boxes(masks: Sequence[Mask]) -> Floats:
+    return np.array([mask.box for mask in masks], np.float32).reshape(-1, 4)
+
+
+def choose_boxes(found: Detections, expected: Sequence[Mask]) -> Detections:
+    """The boxes worth segmenting: the strong ones, and a weak one for each expected object with none."""
+    found = found[found.confidences >= WEAK]
+    strong = found.confidences >= STRONG
+    chosen = strong.copy()
+    for overlaps in box_ious(mask_boxes(expected), found.boxes):
+        if overlaps.max(initial=0) > 0.5 and overlaps[strong].max(initial=0) <= 0.5:
+            chosen[overlaps.argmax()] = True
+    found = found[chosen]
+    repeats = np.tril(box_ious(found.boxes, found.boxes) > 0.85, -1).any(1)
+    return found[np.flatnonzero(~repeats)[:MAX_BOXES]]
+
+
+def best_reading(view: View, box: Floats, expected: Sequence[Mask]) -> Mask:
+    """Of the segmenter's readings of a box, the one that best fills it and agrees with the last frame."""
+    readings = view.masks(box)
+    masks = [mask for mask, _ in readings]
+    merit = np.array([iou for _, iou in readings]) + box_ious(mask_boxes(masks), box[None])[:, 0]
+    merit[0] += 0.1
+    overlaps = box_ious(mask_boxes(expected), box[None])[:, 0]
+    if overlaps.max(initial=0) > 0.4:
+        merit += [0.5 * mask.iou(expected[int(overlaps.argmax())]) for mask in masks]
+    return masks[merit.argmax()]
+
+
+def propose(view: View, found: Detections, expected: Sequence[Mask]) -> list[Proposal]:
+    """A mask that was expected has first claim on its pixels, ahead of one that has spilled over it."""
+    proposals = [
+        Proposal(best_reading(view, box, expected), float(confidence), scores)
+        for box, confidence, scores in zip(found.boxes, found.confidences, found.scores, strict=True)
+    ]
+    proposals.sort(key=lambda p: -p.confidence - 0.2 * max(map(p.mask.iou, expected), default=0))
+    return suppress(proposals)
+
+
+def suppress(proposals: Sequence[Proposal]) -> list[Proposal]:
+    """Drop second masks of an object, given the best first.
+
+    The paper drops any mask with an IoU of 0.2, which takes a partly hidden neighbour too. Here a mask
+    only gives up the pixels that it shares, and goes if little is left of it.
+    """
+    kept: list[Proposal] = []
+    for proposal in proposals:
+        if rest := remainder(proposal.mask, proposal.label_scores, kept):
+            kept.append(replace(proposal, mask=rest))
+    return kept
+
+
+def remainder(mask: Mask, label_scores: Floats, others: Sequence[Proposal]) -> Mask | None:
+    """What the others leave of a mask, unless it repeats them, is a part of one, or is a group of them.
+
+    Things of different kinds may share pixels, as a rucksack and the person who wears it do.
+    """
+    rest = mask
+    for other in others:
+        if overlap := mask.iou(other.mask):
+            if overlap > 0.6:
+                return None
+            if same_kind(label_scores, other.label_scores):
+                rest = rest.without(other.mask)
+    return rest if rest.area >= max(0.45 * mask.area, MIN_AREA) else None
