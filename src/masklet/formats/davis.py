@@ -1,0 +1,103 @@
+"""DAVIS: a folder a video, and in it a PNG of ids for each frame."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from masklet.formats import reading
+from masklet.formats.reading import Draft, assemble, at
+from masklet.formats.writing import Job, file_name
+from masklet.masks import Mask
+from masklet.pictures import crop
+from masklet.tracks import NO_CLASS, Tracks, VideoInfo
+from masklet.video.folders import list_files, open_picture
+
+log = logging.getLogger(__name__)
+
+MAX_TRACKS = 20
+VOID = 255
+_MAX_VALUES = 1000  # in one frame; a photograph or a soft matte has more
+
+# Pascal VOC's: an id's bits are dealt out to red, green and blue, from their top bits down.
+_PALETTE = [
+    sum((id >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
+    for id in range(256)
+    for channel in range(3)
+]
+
+
+def read(folder: Path) -> Tracks:
+    """Each value or colour but black is an object. In a palette file, 255 is void."""
+    files = list_files(folder, [".png"])
+    drafts: dict[Any, Draft] = {}
+    void, size = [], None
+    for frame, file in enumerate(files):
+        with open_picture(file) as image, at(file):
+            size = size or reading.frame_size(image.height, image.width)
+            if (image.height, image.width) != size:
+                raise ValueError(
+                    f"it is {image.width}×{image.height}, but {files[0].name} is {size[1]}×{size[0]}"
+                )
+            for value, mask in _objects(image):
+                if value == VOID and image.mode == "P":
+                    void.append((frame, mask.encode()))
+                else:
+                    drafts.setdefault(value, Draft(value, {NO_CLASS: 1.0})).add(frame, mask.encode())
+    if drafts.keys() == {255}:
+        drafts[255].id = 1
+    assert size
+    times, names = reading.even_times(len(files)), [file.name for file in files]
+    return assemble(VideoInfo(folder.resolve().name, *size, times, names), [NO_CLASS], drafts.values(), void)
+
+
+def _objects(image: Image.Image) -> Iterator[tuple[Any, Mask]]:
+    values = _values(image)
+    shown = Mask.from_array(values)
+    inside = crop(values, shown.box)
+    starts = inside.ravel()[np.flatnonzero(np.diff(inside.ravel(), prepend=0))]  # far fewer to sort
+    if len(found := np.unique(starts[starts > 0])) > _MAX_VALUES:
+        raise ValueError(f"it has {len(found):,} different values, so it is a picture and not a map of ids")
+    for value in found.tolist():
+        mask = Mask.from_patch(inside == value, shown.x, shown.y, shown.frame_shape)
+        yield (value if value < 1 << 24 else f"#{value:x}"), mask
+
+
+def _values(image: Image.Image) -> NDArray[Any]:
+    """A grey is its level, whatever the file's mode, a colour is above 2²⁴, and transparent is 0."""
+    if image.mode in ("P", "L") or image.mode.startswith("I"):
+        return np.asarray(image)
+    red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA"), np.int32), 2, 0)
+    values = np.where((red == green) & (green == blue), red, 1 << 24 | red << 16 | green << 8 | blue)
+    if not values.any() and not alpha.all():  # black on transparent: the alpha channel is the mask
+        return np.where(alpha > 127, 255, 0)
+    return np.where(alpha > 127, values, 0)
+
+
+def write(job: Job) -> None:
+    """The 20 most salient tracks of each video, numbered in that order, as the benchmark demands."""
+    for tracks in job.videos:
+        video = tracks.video
+        ranked = sorted((track for track in tracks if not track.crowd), key=lambda track: -track.saliency)
+        if len(ranked) > MAX_TRACKS:
+            log.warning("%s: wrote the %d most salient of its %d tracks", video.name, MAX_TRACKS, len(ranked))
+        values = {track.id: rank for rank, track in enumerate(ranked[:MAX_TRACKS], 1)}
+        values |= {track.id: VOID for track in tracks if track.crowd}
+        for frame in tracks.select(values).frames():
+            frame = frame.disjoint()
+            canvas = np.zeros((video.height, video.width), np.uint8)
+            paint = [
+                *((VOID, rle) for rle in frame.ignore),
+                *zip([values[id] for id in frame.ids], frame.masks, strict=True),
+            ]
+            for value, rle in paint:
+                mask = rle.decode()
+                crop(canvas, mask.box)[mask.patch] = value
+            image = Image.fromarray(canvas)
+            image.putpalette(_PALETTE)
+            image.save(job.path(file_name(video.name), f"{video.frame_stem(frame.index)}.png"))
+        job.write_pictures(video, "JPEGImages")

@@ -1,0 +1,138 @@
+"""Telling which format a path holds, and reading it."""
+
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from masklet.errors import MaskletError
+from masklet.formats import coco, cvat, davis, mots, ytvis
+from masklet.formats.reading import at, parse_json
+from masklet.store import FILE_NAME, Store
+from masklet.tracks import Tracks
+from masklet.video.folders import list_files, visible
+
+PathLike = str | os.PathLike[str]
+
+_JSON_NAMES = ("instances.json", "annotations.json", "results.json")
+_MAX_UNZIPPED = 2**31
+
+
+class Videos(Mapping[str, Tracks]):
+    """Tracks by their video's name. A video with files of its own is read only when it is asked for."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], Tracks]], index: ytvis.Index | None = None) -> None:
+        self._readers = readers
+        self.index = index
+        """The ids that these videos and classes have, if they are YouTube-VIS annotations."""
+
+    def __getitem__(self, name: str) -> Tracks:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __repr__(self) -> str:
+        return f"Videos({list(self)})"
+
+
+def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
+    """The tracks of one video, from a result or from any format that `load_all` reads."""
+    videos = load_all(path, like=like)
+    if len(videos) != 1:
+        raise MaskletError(f"{path} holds {len(videos)} videos: name one's folder, or use load_all")
+    return next(iter(videos.values()))
+
+
+def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None) -> Videos:
+    """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS folders, MOTS text or CVAT XML.
+
+    YouTube-VIS results hold only ids, so they need the annotation file that they are `like`.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise MaskletError(f"{path} does not exist")
+    if path.is_dir():
+        if readers := _result_readers_in(path):
+            return Videos(readers)
+        if documents := [path / name for name in _JSON_NAMES if (path / name).exists()]:
+            return load_all(documents[0], like=like)
+        if readers := _annotation_readers_in(path):
+            return Videos(readers)
+        raise MaskletError(f"{path} holds no results or annotations")
+    if path.suffix.lower() in (".json", ".zip"):
+        return _read_json(
+            path, like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))
+        )
+    if not (
+        reader := {".sqlite": _read_store, ".txt": mots.read, ".xml": cvat.read}.get(path.suffix.lower())
+    ):
+        raise MaskletError(
+            f"{path} is not in a format that masklet reads: .sqlite, .json, .zip, .txt or .xml"
+        )
+    return _held([reader(path)])
+
+
+def _read_store(path: Path) -> Tracks:
+    return Store.open(path).tracks()
+
+
+def _folders_in(path: Path) -> list[Path]:
+    return [child for child in visible(path) if child.is_dir()]
+
+
+def _result_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
+    folders = [path] if (path / FILE_NAME).exists() else _folders_in(path)
+    return {
+        f.resolve().name: partial(_read_store, f / FILE_NAME) for f in folders if (f / FILE_NAME).exists()
+    }
+
+
+def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
+    if list_files(path, [".png"]):
+        return {path.resolve().name: partial(davis.read, path)}
+    if folders := [folder for folder in _folders_in(path) if list_files(folder, [".png"])]:
+        return {folder.name: partial(davis.read, folder) for folder in folders}
+    if files := list_files(path, [".xml"]):
+        return {file.stem: partial(cvat.read, file) for file in files}
+    return {file.stem: partial(mots.read, file) for file in list_files(path, [".txt"])}
+
+
+def _read_json(path: Path, like: ytvis.Index | None) -> Videos:
+    with at(path):
+        document = parse_json(_unzip(path) if path.suffix.lower() == ".zip" else path.read_bytes())
+        if isinstance(document, list):
+            if like is None:
+                raise ValueError("YouTube-VIS results hold only ids: give their annotation file with --like")
+            return _held(ytvis.read_results(document, path, like))
+        if isinstance(document, dict) and "images" in document:
+            return _held(coco.read(document, path))
+        if isinstance(document, dict) and "videos" in document:
+            index = ytvis.Index.of(document, path)
+            return _held(ytvis.read_annotations(document, path, index), index)
+        raise ValueError("it is neither YouTube-VIS nor COCO: it lists no videos and no images")
+
+
+def _unzip(path: Path) -> bytes:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo("results.json").file_size > _MAX_UNZIPPED:
+                raise ValueError("its results.json is above the limit of 2 GB")
+            return archive.read("results.json")
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError("not a zip archive with a results.json at its top") from error
+
+
+def _held(videos: list[Tracks], index: ytvis.Index | None = None) -> Videos:
+    named: dict[str, Tracks] = {}
+    for tracks in videos:
+        if named.setdefault(tracks.video.name, tracks) is not tracks:
+            raise ValueError(f"two videos are called {tracks.video.name}")
+    return Videos({name: partial(named.__getitem__, name) for name in named}, index)
