@@ -1,0 +1,39 @@
+"""The `masklet` command: parse, call, print. Heavy imports wait inside the commands, so `--help` is quick."""
+
+import logging
+import sys
+
+import typer
+
+from masklet.cli import exchanging, running
+from masklet.cli.printing import MessageHandler, complain
+from masklet.errors import MaskletError
+
+app = typer.Typer(
+    help="Video instance segmentation: masks, lasting ids and classes for every object in a video.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(running.demo)
+app.command()(running.run)
+app.command()(exchanging.export)
+app.command("eval")(exchanging.evaluate)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit. A user's mistake is one line on standard error."""
+    log = logging.getLogger("masklet")
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := MessageHandler())
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        status = app(arguments or ["--help"], prog_name="masklet", standalone_mode=False)
+    except typer.TyperException as error:
+        complain(error.format_message())
+        status = error.exit_code
+    except (MaskletError, OSError) as error:
+        complain(error)
+        status = 1
+    finally:
+        log.removeHandler(handler)
+    sys.exit(status or 0)

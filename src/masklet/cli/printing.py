@@ -1,0 +1,120 @@
+"""Results on standard output; progress and messages on standard error. Users' text is never markup."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from masklet.metrics import Report
+    from masklet.pipeline.running import Progress
+    from masklet.tracks import Tracks
+
+_messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_MAX_TRACKS = 40
+_HEADLINES = ("AP", "AR10", "J&F", "J&F_in_view", "HOTA", "DetA", "AssA", "sMOTSA", "IDSW")
+
+
+class MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _messages.print(
+            _plain(record.getMessage()), style="yellow" if record.levelno > logging.INFO else "dim"
+        )
+
+
+def complain(error: object) -> None:
+    if isinstance(error, OSError) and error.filename:
+        error = f"{error.filename}: {error.strerror}"
+    _messages.print(f"masklet: {_plain(error)}", style="red")
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator["Progress"]:
+    """A bar on a terminal. In a log, a line for each tenth of the work."""
+    from rich import progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    live = _messages.is_terminal
+    with progress.Progress(*columns, console=_messages, transient=True, disable=not live) as bar:
+        task = bar.add_task(_plain(name), total=None)
+
+        def update(stage: str, done: int, total: int | None) -> None:
+            if done == 1:
+                bar.reset(task)
+            total = total and max(total, done)
+            bar.update(task, description=f"{_plain(name)}: {stage}", completed=done, total=total)
+            if not live and stage == "tracking" and done % max((total or 5000) // 10, 50) == 0:
+                _messages.print(f"{_plain(name)}: {done} of {total or '?'} frames")
+
+        yield update
+
+
+def print_tracks(tracks: "Tracks", place: object) -> None:
+    from collections import Counter
+
+    counts = ", ".join(f"{n} {label}" for label, n in Counter(t.label for t in tracks).most_common())
+    video = tracks.video
+    print(_plain(f"{video.name}: {counts or 'no objects'} in {video.num_frames} frames -> {place}"))
+    shown = sorted(
+        sorted(tracks, key=lambda track: -track.saliency)[:_MAX_TRACKS], key=lambda track: track.id
+    )
+    rows = (
+        (
+            t.label,
+            t.id,
+            f"{t.confidence:.2f}",
+            *(f"{video.times[f]:.2f}" for f in (t.first_frame, t.last_frame)),
+            t.num_frames,
+        )
+        for t in shown
+    )
+    if shown:
+        _table(("label", "track", "confidence", "from (s)", "to (s)", "frames"), rows)
+    if len(tracks) > len(shown):
+        print(f"and {len(tracks) - len(shown)} briefer tracks, which objects.csv lists")
+
+
+def print_report(report: "Report") -> None:
+    names = [name for name in _HEADLINES if name in report.overall]
+    for heading, groups in (("video", report.by_video), ("class", report.by_class)):
+        if len(groups) > 1:
+            rows = (
+                [group, *(_figure(figures.get(name)) for name in names)] for group, figures in groups.items()
+            )
+            _table([heading, *(name.replace("J&F_in_", "in ") for name in names)], rows)
+    families: dict[str, list[str]] = {}
+    for name in report.overall:
+        family = name[:2] if name[:2] in ("AP", "AR") else "J&F" if name[0] in "JF" else "tracking"
+        families.setdefault(family, []).append(name)
+    for names in families.values():
+        _table(["", *names], [["overall", *(_figure(report.overall[name]) for name in names)]])
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.1f}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, name in enumerate(header):
+        table.add_column(name, justify="right" if position else "left")
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    console = Console(markup=False, highlight=False, emoji=False, width=200)  # wide, so no figure is cut
+    console.print(table)
+    console.print()
+
+
+def _plain(value: object) -> str:
+    """On one line, and without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else " " for c in str(value))

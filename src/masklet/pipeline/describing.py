@@ -1,0 +1,61 @@
+"""Summarising a piece of a tracklet: where it was, what it is, and what it looks like."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from masklet import colours
+from masklet.linking.summary import END_FRAMES, Summary
+from masklet.masks import Mask
+from masklet.networks import Classifier, Embedder
+from masklet.pictures import Picture
+from masklet.vocabulary import Vocabulary
+from masklet.windows import Sighting, Window
+
+# Neighbouring crops say the same, so each network sees the best one of every so many.
+_EMBED_EVERY, _CLASSIFY_EVERY = 12, 24
+
+
+@dataclass(frozen=True)
+class Describer:
+    vocabulary: Vocabulary
+    classifier: Classifier
+    embedder: Embedder
+
+    def __call__(self, window: Window, piece: Sequence[Sighting], num_labels: int) -> Summary:
+        stills = {still.index: still for still in window.stills}
+        path = np.array([(s.frame, stills[s.frame].time, window.shot, *s.mask.box) for s in piece], float)
+        detections = [sighting for sighting in piece if sighting.label_scores is not None]
+
+        def samples(sightings: Sequence[Sighting], every: int) -> Iterator[tuple[int, Picture, Mask]]:
+            count = -(-len(sightings) // every)
+            for part in range(count):
+                stretch = sightings[part * len(sightings) // count : (part + 1) * len(sightings) // count]
+                best = max(stretch, key=lambda sighting: sighting.score * _clarity(sighting.mask))
+                yield len(stretch), stills[best.frame].picture, best.mask
+
+        imagenet = np.zeros(1000, np.float32)
+        for frames, picture, mask in samples(detections, _CLASSIFY_EVERY):
+            imagenet += frames * self.classifier(picture, mask)
+        looks = [(n * _clarity(mask), p, mask) for n, p, mask in samples(detections or piece, _EMBED_EVERY)]
+        return Summary(
+            head=path[:END_FRAMES],
+            tail=path[-END_FRAMES:],
+            num_frames=len(piece),
+            num_detected=len(detections),
+            confidence=sum(sighting.score for sighting in detections),
+            detected=sum((s.label_scores for s in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
+            classified=self.vocabulary.from_imagenet(imagenet),
+            appearance=np.sum([weight * self.embedder(picture, mask) for weight, picture, mask in looks], 0),
+            colours=np.sum(
+                [weight * colours.histograms(picture, mask) for weight, picture, mask in looks], 0
+            ),
+        )
+
+
+def _clarity(mask: Mask) -> float:
+    """How good a look at its object a mask gives: better if large, and worse if the frame cuts it."""
+    x0, y0, x1, y1 = mask.box
+    margin = min(x0, y0, mask.frame_shape[1] - x1, mask.frame_shape[0] - y1)
+    return mask.area**0.5 * (1 if margin > 2 else 0.4)

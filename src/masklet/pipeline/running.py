@@ -1,0 +1,179 @@
+"""`Pipeline` and `run`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import cached_property
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, Unpack
+
+from masklet.errors import MaskletError
+from masklet.linking import Summary
+from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, choose_device
+from masklet.pipeline import results
+from masklet.pipeline.describing import Describer
+from masklet.pipeline.naming import make_tracks
+from masklet.settings import Options, Settings
+from masklet.staged import Staged
+from masklet.store import Store
+from masklet.tracks import Tracks
+from masklet.video import Source, Video, open_video, split_windows
+from masklet.vocabulary import Vocabulary
+from masklet.windows import Method, Window
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int | None], None]
+"""Called after each frame with the stage ("tracking" or "drawing"), frames done, and frames expected."""
+
+
+def run(
+    source: Source,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
+    overlay: bool = True,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    device: str = "auto",
+    **settings: Unpack[Options],
+) -> Tracks:
+    """Find every object in a video. See `Pipeline.run` for the arguments, and `Settings` for the rest."""
+    pipeline = Pipeline(device=device, **settings)
+    return pipeline.run(source, output, name=name, overlay=overlay, overwrite=overwrite, progress=progress)
+
+
+class Pipeline:
+    """The networks, loaded once for any number of videos. No video's result depends on another's."""
+
+    def __init__(self, *, device: str = "auto", **settings: Unpack[Options]) -> None:
+        self.settings = Settings(**settings)
+        self.device = choose_device(device)
+
+    def load(self) -> None:
+        """Check the settings and fetch the networks now, rather than at the first video."""
+        _ = self._record, self.method, self._describer
+
+    def run(
+        self,
+        source: Source,
+        output: str | os.PathLike[str] | None = None,
+        *,
+        name: str | None = None,
+        overlay: bool = True,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+    ) -> Tracks:
+        """Track a video file, a folder of frames, or any iterable of RGB frames.
+
+        With `output`, the result is kept in `output/name`. One that is there already is returned or
+        resumed if it has the same video and settings, and otherwise refused unless `overwrite` is set.
+        The overlay is a second pass, so an iterable that is not a sequence gets none.
+        """
+        video = open_video(source, name, self.settings.fps)
+        folder = None if output is None else Path(output, video.name)
+        store = results.reusable(folder, video, self._record) if folder and not overwrite else None
+        if store and store.meta.get("complete"):
+            log.info("%s is finished already, with these settings", folder)
+        else:
+            store = self._track(video, store, folder, _counter(progress, "tracking", video.num_frames_hint))
+        if video.path and store.meta["source"] != (place := str(video.path.resolve())):
+            store.update(source=place)  # the video has moved
+        tracks = store.tracks()
+        if folder:
+            advance = _counter(progress, "drawing", tracks.video.num_frames)
+            results.write_files(folder, tracks, video if overlay and video.repeatable else None, advance)
+        if damage := store.meta["damage"]:
+            raise MaskletError(damage + (f"; {folder} holds the tracks up to there" if folder else ""))
+        if missing := [c for c in self._classes or () if all(track.label != c for track in tracks)]:
+            log.warning("%s: found no %s", video.name, " and no ".join(missing))
+        return tracks
+
+    def _track(
+        self, video: Video, store: Store | None, folder: Path | None, advance: Callable[[], None]
+    ) -> Store:
+        damage: list[str] = []
+        windows: Iterator[Window] = split_windows(video.stills(on_damage=damage.append))
+        # Nothing on disk changes until the video has given frames and the networks have loaded.
+        first = next(windows)
+        self.load()
+        method, describe = self.method, self._describer
+        height, width = first.stills[0].picture.shape[:2]
+        store = store or results.create(
+            folder,
+            {
+                "name": video.name,
+                "source": video.path and str(video.path.resolve()),
+                "fingerprint": video.fingerprint,
+                "height": height,
+                "width": width,
+                "settings": self._record,
+                "classes": self.vocabulary.classes,
+            },
+        )
+        windows = chain(iter([first]), windows)
+        del first
+        state, stored = store.meta.get("state"), store.num_frames
+        for window in windows:
+            if window.stills[0].index < stored:
+                for _ in window.stills:
+                    advance()
+                continue
+            pieces, state = method.track(window, state, advance)
+            summaries = {}
+            for tracklet, piece in pieces.items():
+                summary, earlier = describe(window, piece, len(method.labels)), store.summary(tracklet)
+                summaries[tracklet] = (
+                    Summary.from_bytes(earlier) + summary if earlier else summary
+                ).to_bytes()
+            store.add_window(window, pieces, summaries, state=state)
+
+        tracks, spans = make_tracks(
+            {tracklet: Summary.from_bytes(data) for tracklet, data in store.summaries()},
+            self.vocabulary,
+            self._classes or self.vocabulary.classes,
+            self.settings.min_confidence,
+            self.settings.remember,
+            store.num_frames,
+        )
+        store.finish(tracks, spans, damage=next(iter(damage), None))
+        return store
+
+    @cached_property
+    def method(self) -> Method:
+        side, long_side = (32 * round(self.settings.size * ratio / 32) for ratio in (1, 1.5))
+        shapes = [(side, side), (side, long_side), (long_side, side)]
+        return Staged(self._detector, Segmenter(self.settings.segmenter, shapes, self.device))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.settings.vocabulary, self._detector.labels)
+
+    @cached_property
+    def _detector(self) -> Detector:
+        return Detector(self.settings.detector, self.settings.size, self.device)
+
+    @cached_property
+    def _describer(self) -> Describer:
+        classifier = Classifier(self.settings.classifier, self.device)
+        return Describer(self.vocabulary, classifier, Embedder(self.settings.reid, self.device))
+
+    @cached_property
+    def _classes(self) -> list[str] | None:
+        names = self.settings.classes
+        names = names.split(",") if isinstance(names, str) else names or ()
+        return sorted({self.vocabulary.find(name) for name in names if name.strip()}) or None
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        """The settings, spelled so that two records are equal when they mean the same."""
+        record = asdict(self.settings) | {"classes": self._classes, "vocabulary": self.vocabulary.name}
+        roles = ("detector", "segmenter", "classifier", "reid")
+        return record | {role: Checkpoint(getattr(self.settings, role), role).identity for role in roles}
+
+
+def _counter(progress: Progress | None, stage: str, total: int | None) -> Callable[[], None]:
+    done = count(1)
+    return lambda: progress(stage, next(done), total) if progress else None

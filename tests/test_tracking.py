@@ -1,0 +1,128 @@
+"""What the staged method and the linking make of scenes whose truth is known."""
+
+import numpy as np
+import pytest
+
+import masklet
+from masklet.flow import Flow
+from masklet.masks import Mask
+from masklet.staged.proposals import Proposal, suppress
+from masklet.tracks import Origin
+from tests.builders import block
+from tests.scenes import HEIGHT, WIDTH, scene, walk
+
+pytestmark = pytest.mark.usefixtures("toy_networks")
+
+OUT_LEFT, IN_LEFT = range(60, -31, -6), range(-30, 61, 6)
+ACROSS = range(-30, WIDTH + 1, 8)
+PAUSE = [scene()] * 20
+
+
+def extents(tracks):
+    return [(track.first_frame, track.last_frame) for track in tracks]
+
+
+def test_one_id_lasts_through_several_windows_with_exact_masks():
+    tracks = masklet.run(walk("blue", range(120)))
+    assert [(track.id, track.label, track.num_frames) for track in tracks] == [(1, "car", 120)]
+    for frame in tracks.frames():
+        assert np.array_equal(
+            frame.masks[0].to_array(), block(frame.index, 40, frame.index + 30, 80, (HEIGHT, WIDTH))
+        )
+
+
+def test_ids_survive_one_person_passing_in_front_of_another():
+    frames = [scene(("red", 85, 40), ("green", x, 40)) for x in range(10, 165, 5)]
+    tracks = masklet.run(frames)
+    first, *_, last = tracks.frames()
+    assert len(tracks) == 2
+    assert first.boxes[:, 0].tolist() == [85, 10]
+    assert last.boxes[:, 0].tolist() == [85, 160]
+
+
+def test_an_object_that_comes_back_gets_its_id_back_only_while_remembered():
+    frames = walk("red", OUT_LEFT) + PAUSE + walk("red", IN_LEFT)
+    assert len(masklet.run(frames)) == 1
+    assert len(masklet.run(frames, remember=0.5)) == 2
+
+
+def test_a_stranger_at_the_same_door_is_not_merged():
+    assert len(masklet.run(walk("red", OUT_LEFT) + PAUSE + walk("green", IN_LEFT))) == 2
+
+
+@pytest.mark.parametrize("pause", [0, 20])
+def test_identical_cars_that_go_the_same_way_count_as_two(pause):
+    assert len(masklet.run(walk("blue", ACROSS) + PAUSE[:pause] + walk("blue", ACROSS))) == 2
+
+
+def test_identical_cars_that_stop_out_of_sight_count_as_two():
+    approach = walk("blue", [*range(-30, 150, 8), *[150] * 10])
+    assert len(masklet.run(approach + PAUSE + approach)) == 2
+
+
+def test_a_returner_with_a_twin_in_view_is_left_in_doubt():
+    xs = [*OUT_LEFT, *[-99] * 20, *IN_LEFT]
+    assert len(masklet.run([scene(("red", 160, 40), ("red", x, 40)) for x in xs])) == 3
+
+
+@pytest.mark.parametrize("missed", [range(10, 14), range(46, 51), range(4)], ids=["gap", "seam", "arrival"])
+def test_missed_frames_are_filled(missed):
+    tracks = masklet.run([scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)])
+    assert [track.num_frames for track in tracks] == [60]
+    assert [frame.index for frame in tracks.frames() if frame.origins == (Origin.FILLED,)] == list(missed)
+    assert [frame.boxes[0, 0] for frame in tracks.frames()] == [20 + 2 * i for i in range(60)]
+
+
+def test_frames_where_the_object_is_not_there_stay_empty():
+    tracks = masklet.run(walk("red", [50] * 10) + PAUSE[:4] + walk("red", [50] * 10))
+    assert len(tracks) == 1
+    assert [frame.index for frame in tracks.frames() if not frame] == [10, 11, 12, 13]
+
+
+def test_a_one_frame_ghost_is_dropped_but_a_one_frame_video_is_not():
+    assert len(masklet.run([*PAUSE, scene(("red", 50, 40)), *PAUSE])) == 0
+    assert extents(masklet.run([scene(("red", 50, 40))])) == [(0, 0)]
+
+
+def test_nothing_crosses_a_cut_but_an_id_on_strong_appearance():
+    before = walk("red", [50] * 10)
+    assert extents(masklet.run(before + walk("green", [50] * 10, shot=1))) == [(0, 9), (10, 19)]
+    assert extents(masklet.run(before + walk("red", [50] * 10, shot=1, blind=True))) == [(0, 9)]
+    assert extents(masklet.run(before + walk("red", [120] * 10, shot=1))) == [(0, 19)]
+
+
+def test_confidence_ignores_the_videos_length_and_the_benchmark_score_does_not():
+    visit = walk("red", [50] * 10)
+    (short,), (long,) = masklet.run(visit), masklet.run(visit + PAUSE * 2)
+    assert short.confidence == long.confidence == pytest.approx(0.9)
+    assert short.benchmark_scores["person"] == pytest.approx(5 * long.benchmark_scores["person"])
+    assert len(long.scores) == 80
+
+
+def test_classes_filter_on_the_final_label_and_a_missing_one_is_pointed_out(caplog):
+    frames = [scene(("red", 20, 40), ("blue", 120, 40))] * 3
+    assert [track.label for track in masklet.run(frames, classes=["Car", "dog"])] == ["car"]
+    assert caplog.messages == ["frames: found no dog"]
+    assert len(masklet.run(frames, min_confidence=0.95)) == 0
+
+
+def test_flow_carries_a_full_size_mask_from_thumbnails():
+    flow = Flow(scene(("red", 50, 40)), scene(("red", 56, 40)))
+    big = (2 * HEIGHT, 2 * WIDTH)
+    warped = flow.warp(Mask.from_array(block(100, 80, 160, 160, big)))
+    assert warped.iou(Mask.from_array(block(112, 80, 172, 160, big))) > 0.8  # unmoved, it would be 0.67
+
+
+@pytest.mark.parametrize(
+    ("box", "kind", "left"),
+    [
+        ((1, 0, 21, 30), 1, None),  # the same object under another name
+        ((0, 0, 20, 10), 0, None),  # a part of it
+        ((12, 0, 32, 30), 0, 360),  # a neighbour behind it, at an IoU of 0.25
+        ((0, 0, 20, 10), 1, 200),  # something that it carries
+    ],
+)
+def test_suppression_spares_neighbours_and_what_is_carried(box, kind, left):
+    front = Proposal(Mask.from_array(block(0, 0, 20, 30)), 0.9, np.eye(2)[0])
+    kept = suppress([front, Proposal(Mask.from_array(block(*box)), 0.8, np.eye(2)[kind])])
+    assert [proposal.mask.area for proposal in kept] == [600, left][: 1 + bool(left)]
