@@ -72,6 +72,24 @@ def random_maps(seed, length=12, shape=(60, 80), objects=4, void=True):
     return truth, predicted
 
 
+def perturbed(truth, seed=0):
+    """A tracker's version of the truth: masks shifted, missed, doubled elsewhere and given new ids."""
+    random = np.random.default_rng(seed)
+    drafts, latest = [], {}
+    for frame in truth.frames():
+        for true, mask in [*zip(frame.tracks, frame.masks, strict=True), *((None, m) for m in frame.ignore)]:
+            label = true.label if true else truth.classes[0]
+            if true not in latest or random.random() < 0.02:
+                latest[true] = Draft(len(drafts) + 1, {label: random.uniform(0.3, 1)})
+                drafts.append(latest[true])
+            mask, spread = mask.decode(), 1 if random.random() < 0.05 else 0.05
+            size = np.array(mask.patch.shape[::-1])
+            place = random.normal((mask.x, mask.y), spread * size).clip(0, mask.frame_shape[::-1] - size)
+            if random.random() < (0.92 if true else 0.2):
+                latest[true].add(frame.index, Mask(mask.patch, *map(int, place), mask.frame_shape).encode())
+    return assemble(truth.video, truth.classes, [draft for draft in drafts if draft.masks])
+
+
 id_maps = st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(1, 9)).flatmap(
     lambda shape: arrays(np.uint8, shape, elements=st.sampled_from([0, 0, 1, 2, 7]), fill=st.nothing())
 )
