@@ -28,7 +28,8 @@ def ytvis(*segmentations, video=(), **annotation):
 
 def cvat(*tracks, prologue="", width=60):
     size = f"<original_size><width>{width}</width><height>40</height></original_size>"
-    return f"{prologue}<annotations><meta><task><size>2</size>{size}</task></meta>{''.join(tracks)}</annotations>"
+    meta = f"<meta><task><size>2</size>{size}</task></meta>"
+    return f"{prologue}<annotations>{meta}{''.join(tracks)}</annotations>"
 
 
 def polygon_track(points="10,10;30,10;30,20;10,20", frame=1, attributes='label="café"'):
@@ -159,7 +160,7 @@ def encoded(counts, size=(40, 60)):
 
 BOMB = '<!DOCTYPE a [<!ENTITY a "aaaaaaaa"><!ENTITY b "&a;&a;&a;&a;">]>'
 OUTSIDE = '<!DOCTYPE a [<!ENTITY b SYSTEM "other.txt">]>'
-HUGE = '<track label="a"><mask frame="0" left="0" top="0" width="99999" height="99999" rle="0,9999800001"/></track>'
+HUGE = '<mask frame="0" left="0" top="0" width="99999" height="99999" rle="0,9999800001"/>'
 MALFORMED = [
     ("a.json", '{"videos": [\n}', "not valid JSON: .* line 2"),
     ("a.json", "[" * 100_000, "not valid JSON"),
@@ -191,7 +192,7 @@ MALFORMED = [
     ("a.xml", cvat("<name>&b;</name>", prologue=OUTSIDE), "entities"),
     ("a.xml", cvat(polygon_track("1,x")), "track 5: frame 1"),
     ("a.xml", cvat(polygon_track(frame=9)), "track 5: frame 9: it is not among"),
-    ("a.xml", cvat(HUGE), "reaches outside the frame"),
+    ("a.xml", cvat(f'<track label="a">{HUGE}</track>'), "reaches outside the frame"),
     ("a.xml", cvat(width=10**6), "outside the limit"),
     ("a.xml", "<annotations><image/></annotations>", "CVAT for video"),
 ]

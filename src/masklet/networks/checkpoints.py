@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ import platformdirs
 from masklet.errors import MaskletError, first_line
 from masklet.files import replacing
 from masklet.networks.telemetry import quiet_hub
+
+log = logging.getLogger(__name__)
 
 _RECIPE = 1  # raise it when `sources` or `quantise` would make other graphs than they did
 _FILES = ("*.json", "*.safetensors")
@@ -82,7 +85,14 @@ class Checkpoint:
 
     def _download(self, hub: ModuleType) -> Path:
         try:
-            return Path(hub.snapshot_download(self.name, allow_patterns=list(_FILES)))
+            if isinstance(config := hub.try_to_load_from_cache(self.name, "config.json"), str):
+                revision = Path(config).parent.name  # so that a later graph has the weights of the first
+            else:
+                hub.model_info(self.name, timeout=30)  # fails at once, where a download retries aloud
+                log.info("Downloading the %s %s (once)", self.role, self.name)
+                revision = None
+            with hub.utils.disable_progress_bars():  # they would tear our own
+                return Path(hub.snapshot_download(self.name, revision=revision, allow_patterns=list(_FILES)))
         except Exception as error:  # the client raises its HTTP library's errors as well as its own
             cause = first_line(error)
             raise MaskletError(

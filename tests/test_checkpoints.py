@@ -1,0 +1,162 @@
+"""Other checkpoints than the defaults, on tiny random weights, and what must never leave the machine."""
+
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from masklet import MaskletError
+from masklet.networks import Checkpoint, Detector, choose_device, devices
+from masklet.pictures import resize
+from masklet.vocabulary import Vocabulary
+from tests.scenes import HEIGHT, WIDTH, save, scene
+
+LABELS = ["mouse", "food", "tunnel"]
+PICTURE = scene(("red", 50, 40))
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("MASKLET_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="module")
+def rt_detr(tmp_path_factory):
+    """A second architecture: sigmoid scores, a fixed input size, no normalisation and its own labels."""
+    import torch
+    import transformers
+
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1] * 4, out_indices=[2, 3, 4]
+    )
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone,
+        encoder_in_channels=[16, 24, 32],
+        encoder_hidden_dim=32,
+        encoder_ffn_dim=32,
+        d_model=32,
+        decoder_in_channels=[32] * 3,
+        decoder_ffn_dim=32,
+        decoder_layers=1,
+        num_queries=10,
+        id2label=dict(enumerate(LABELS)),
+    )
+    torch.manual_seed(0)
+    model = transformers.RTDetrForObjectDetection(config)
+    for module in model.modules():  # as initialised, it answers the same to every picture
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight)
+    folder = tmp_path_factory.mktemp("rt-detr")
+    model.save_pretrained(folder)
+    transformers.RTDetrImageProcessor(size={"height": 96, "width": 128}).save_pretrained(folder)
+    return folder
+
+
+def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypatch):
+    import torch
+    import transformers
+
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+    detector = Detector(str(rt_detr), 448, "cpu")
+    found = detector(PICTURE)
+
+    processor = transformers.AutoImageProcessor.from_pretrained(rt_detr)
+    with torch.no_grad():
+        model = transformers.AutoModelForObjectDetection.from_pretrained(rt_detr)
+        output = model(**processor(resize(PICTURE, 96, 128), return_tensors="pt"))
+    (stock,) = processor.post_process_object_detection(output, 0, [(HEIGHT, WIDTH)])
+    assert found.scores.shape == (10, 3)
+    assert found.scores[0].max() == pytest.approx(float(stock["scores"][0]), abs=1e-4)
+    assert found.scores[0].argmax() == stock["labels"][0]
+    assert found.boxes[0] == pytest.approx(stock["boxes"][0].numpy().clip(0, [WIDTH, HEIGHT] * 2), abs=0.05)
+    assert not np.allclose(detector(scene(shot=1)).scores, found.scores, atol=1e-3)
+    assert Vocabulary(None, detector.labels).classes == tuple(LABELS)
+
+
+def test_the_command_takes_another_detector(rt_detr, toy_networks, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("masklet.pipeline.running.Detector", Detector)
+    clip = save(tmp_path / "cage.mp4", [PICTURE] * 3)
+    assert cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0)[0] == 0
+    labels = {line.split(",")[1] for line in (tmp_path / "cage/objects.csv").read_text().splitlines()[1:]}
+    assert labels
+    assert labels <= set(LABELS)
+
+
+def test_a_checkpoint_of_the_wrong_kind_or_in_pickle_is_refused(rt_detr, tmp_path):
+    with (
+        pytest.raises(MaskletError, match=r"cannot use .* as the classifier"),
+        Checkpoint(str(rt_detr), "classifier").opened() as (sources, folder),
+    ):
+        sources.Classify(folder)
+    (tmp_path / "pytorch_model.bin").touch()
+    with pytest.raises(MaskletError, match="no safetensors"):
+        Detector(str(tmp_path), 448, "cpu")
+
+
+def test_changed_weights_are_compiled_anew(rt_detr):
+    before = Checkpoint(str(rt_detr), "detector").cache
+    os.utime(rt_detr / "model.safetensors", (1, 1))
+    assert Checkpoint(str(rt_detr), "detector").cache != before
+
+
+def python(*arguments, **environment):
+    """In a process of its own, with nothing set that would quieten a library."""
+    quiet = ("CI", "DO_NOT_TRACK", "DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_OFFLINE")
+    plain = {name: value for name, value in os.environ.items() if name not in quiet}
+    environment = plain | {name: str(value) for name, value in environment.items()}
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True
+    )
+
+
+def test_compiling_and_running_report_nothing(rt_detr, tmp_path):
+    """A decoy stands in for OpenVINO's reporting package, and shows whether it was reached."""
+    (tmp_path / "openvino_telemetry.py").write_text("print('reached'); raise ImportError")
+    (home := tmp_path / "home").mkdir()
+    assert "reached" in python("-c", "import openvino", PYTHONPATH=tmp_path, HOME=home).stdout
+    program = """
+import sys, numpy
+sys.addaudithook(lambda event, _: event.startswith(("socket.connect", "socket.getaddrinfo")) and print(event))
+from masklet.networks import Detector
+print(len(Detector(sys.argv[1], 448, "cpu")(numpy.zeros((64, 64, 3), "uint8"))))
+"""
+    assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10\n"
+    assert not (home / "intel").exists()  # where the user's own choice is kept
+
+
+def test_a_model_that_cannot_be_downloaded_is_one_line_and_the_request_says_nothing_of_us(tmp_path):
+    requests = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            requests.append((self.path, self.headers["User-Agent"]))
+            self.send_error(404)
+
+        do_GET = do_POST = do_HEAD
+
+    clip = save(tmp_path / "clip.mp4", [PICTURE])
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        done = python(
+            "-m", "masklet", "run", clip, "-o", tmp_path / "out", HF_ENDPOINT=address, HF_HOME=tmp_path
+        )
+        server.shutdown()
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "cannot download the detector facebook/detr-resnet-50" in done.stderr
+    assert {path for path, _ in requests} == {"/api/models/facebook/detr-resnet-50"}
+    assert "torch" not in json.dumps(requests)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "usable", "chosen"), [("cuda", 1, "cuda"), ("cuda", 0, "cpu"), (None, 1, "cpu")]
+)
+def test_a_gpu_is_chosen_if_pytorch_can_use_it(monkeypatch, gpu, usable, chosen):
+    monkeypatch.setattr(devices, "_likely_gpu", lambda: gpu)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: usable)
+    assert choose_device() == chosen

@@ -1,0 +1,118 @@
+"""The default networks with their real weights, which the first run downloads and compiles."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import skimage.data
+
+import masklet
+from masklet.masks import Mask
+from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, graphs
+from masklet.pictures import box_ious, resize
+from masklet.settings import Settings
+from tests.scenes import save
+
+pytestmark = pytest.mark.weights
+
+DEFAULT = Settings()
+ASTRONAUT = resize(skimage.data.astronaut(), 448, 448)
+CAT = resize(skimage.data.chelsea(), 448, 448)
+HER_BOX = np.array([[18, 14, 320, 447]], np.float32)
+
+
+def on_torch(monkeypatch):
+    """Take the path that CUDA and MPS take, on the CPU."""
+    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
+
+
+@pytest.mark.parametrize(
+    ("role", "source", "side"),
+    [("detector", "Detect", 448), ("classifier", "Classify", 224), ("reid", "Embed", 112)],
+)
+def test_a_graph_in_f32_equals_its_source(monkeypatch, role, source, side):
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+    checkpoint, inputs = Checkpoint(getattr(DEFAULT, role), role), [resize(CAT, side, side)[None]]
+    compiled = graphs.compiled_graph(checkpoint, source, [0 * inputs[0]])(*inputs)
+    for ours, theirs in zip(compiled, graphs.torch_graph(checkpoint, source, "cpu")(*inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_the_segmenters_graphs_in_f32_equal_their_sources(monkeypatch):
+    """OpenVINO has miscompiled this encoder without a word."""
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+    checkpoint, inputs = Checkpoint(DEFAULT.segmenter, "segmenter"), [ASTRONAUT[None]]
+    for source in ("Encode", "Decode"):
+        expected = graphs.torch_graph(checkpoint, source, "cpu")(*inputs)
+        compiled = graphs.compiled_graph(checkpoint, source, [0 * x for x in inputs])(*inputs)
+        for ours, theirs in zip(compiled, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=5e-3)
+        inputs = [*expected, HER_BOX / 448]
+
+
+def test_our_segmenter_at_its_native_size_is_the_stock_one(monkeypatch):
+    import torch
+    from transformers import Sam2Model, Sam2Processor
+
+    picture, box = resize(ASTRONAUT, 1024, 1024), np.array([[40, 32, 730, 1023]], np.float32)
+    processor = Sam2Processor.from_pretrained(DEFAULT.segmenter)
+    inputs = processor(images=picture, input_boxes=[box.tolist()], return_tensors="pt")
+    with torch.no_grad():
+        stock = Sam2Model.from_pretrained(DEFAULT.segmenter)(**inputs, multimask_output=True)
+    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter")
+    features = graphs.torch_graph(checkpoint, "Encode", "cpu")(picture[None])
+    logits, ious = graphs.torch_graph(checkpoint, "Decode", "cpu")(*features, box / 1024)
+    np.testing.assert_allclose(logits[0, 1:], stock.pred_masks[0, 0], atol=1e-2)
+    np.testing.assert_allclose(ious[0, 1:], stock.iou_scores[0, 0], atol=1e-3)
+
+
+def test_in_this_processors_precision_the_networks_say_what_their_sources_do(monkeypatch):
+    def answers():
+        detector = Detector(DEFAULT.detector, 448, "cpu")
+        found = [detector(picture) for picture in (ASTRONAUT, CAT)]
+        view = Segmenter(DEFAULT.segmenter, [(448, 448)], "cpu").look(ASTRONAUT, np.array([[0, 0, 448, 448]]))
+        whole = Mask.from_array(np.ones((448, 448)))
+        return (
+            [detector.labels[some.scores[0].argmax()] for some in found],
+            np.array([some.boxes[0] for some in found]),
+            view.masks(HER_BOX[0])[0][0],
+            Classifier(DEFAULT.classifier, "cpu")(CAT, whole),
+            Embedder(DEFAULT.reid, "cpu")(CAT, whole),
+        )
+
+    labels, boxes, mask, probabilities, vector = answers()
+    on_torch(monkeypatch)
+    true_labels, true_boxes, true_mask, true_probabilities, true_vector = answers()
+    assert labels == true_labels == ["person", "cat"]
+    assert box_ious(boxes, true_boxes).diagonal().min() > 0.9
+    assert mask.iou(true_mask) > 0.9
+    assert np.abs(probabilities - true_probabilities).max() < 0.05
+    assert vector @ true_vector > 0.99
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    """A pan across an astronaut, then a cut to a cat."""
+    frames = [np.roll(photo, 6 * step, 1) for photo in (ASTRONAUT, CAT) for step in range(3)]
+    return save(tmp_path_factory.mktemp("real") / "photos.mp4", frames)
+
+
+def test_from_video_to_tracks(clip):
+    tracks = masklet.run(clip, device="cpu", classes=["person", "cat"])
+    assert [(t.label, t.first_frame, t.last_frame) for t in tracks] == [("person", 0, 2), ("cat", 3, 5)]
+    her = next(tracks.frames()).masks[0].to_array()
+    face, suit, flag, shuttle = her[100, 195], her[300, 130], her[60, 30], her[120, 350]
+    assert (face, suit, flag, shuttle) == (True, True, False, False)
+
+
+def test_a_run_with_its_graphs_cached_needs_neither_torch_nor_the_network(clip):
+    masklet.run(clip, device="cpu")
+    program = """
+import sys
+sys.addaudithook(lambda event, _: event.startswith(("socket.connect", "socket.getaddrinfo")) and print(event))
+import masklet
+print(len(masklet.run(sys.argv[1], device="cpu")) > 0, {"torch", "transformers", "timm"} & set(sys.modules))
+"""
+    done = subprocess.run([sys.executable, "-c", program, clip], capture_output=True, text=True, check=True)
+    assert done.stdout == "True set()\n"
