@@ -1,0 +1,113 @@
+"""Each metric's time and memory beside `trackeval`'s, from the same files to the same figure."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import masklet
+from benchmarks import common
+from masklet.formats.reading import Draft, assemble, even_times
+from masklet.masks import Mask
+from masklet.tracks import Tracks, VideoInfo
+from masklet.vocabulary import VOCABULARIES
+from tests.builders import perturbed
+
+HEADLINES = {"ap": "AP", "jf": "J&F", "hota": "HOTA", "clear": "sMOTSA"}
+CLASSES = VOCABULARIES["ytvis2019"]
+
+
+def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
+    """As large as YouTube-VIS's: 300 videos of 28 frames at 720p, made of the shapes in `crossings`.
+
+    A video has two objects and ten predicted tracks, each under one class.
+    """
+    random, shapes = np.random.default_rng(0), []
+    for tracks in masklet.load_all(data / "crossings").values():
+        for track in tracks:
+            frames = tracks.select([track.id]).frames(track.first_frame)
+            masks = [frame.masks[0].to_array().view(np.uint8) for frame in frames if frame]
+            shapes.append([Mask.from_array(cv2.resize(mask, (1280, 720))).encode() for mask in masks[:28]])
+    for number in range(300):
+        names = [f"{frame:05d}.jpg" for frame in range(28)]
+        video = VideoInfo(f"{number:010x}", 720, 1280, even_times(28), names)
+        drafts = [
+            Draft(None, {str(random.choice(CLASSES)): 1.0}, dict(enumerate(shapes[shape])))
+            for shape in random.choice(len(shapes), 2, replace=False)
+        ]
+        truth, guesses = assemble(video, CLASSES, drafts), []
+        for guess in (perturbed(truth, [number, attempt]) for attempt in range(5)):
+            for track in guess:
+                masks = {frame.index: frame.masks[0] for frame in guess.select([track.id]).frames() if frame}
+                guesses.append(Draft(None, dict(track.scores), masks))
+        yield truth, assemble(video, CLASSES, guesses[:10])
+
+
+def write_files(data: Path, root: Path) -> dict[str, int]:
+    """Lay out every metric's files as `trackeval` wants them. Returns the lengths of the MOTS videos."""
+    from tests import oracle
+
+    truths, predictions = zip(*validation_set(data), strict=True)
+    truth, results = oracle.ytvis_paths(root / "ap")
+    masklet.export(truths, truth, "ytvis-annotations")
+    masklet.export(predictions, results, "ytvis", like=truth)
+    oracle.uncompress(truth)
+    for metric, source, format in (("jf", "crossings/truth", "davis"), ("hota", "kitti-mots", "mots")):
+        videos = list(masklet.load_all(data / source).values())
+        masklet.export(videos, root / metric / "truth", format)
+        masklet.export(map(perturbed, videos), root / metric / "runs/ours/data", format)
+    (root / "clear").symlink_to(root / "hota")
+    return {tracks.video.name: tracks.video.num_frames for tracks in videos}
+
+
+def timed(who: str, metric: str, root: Path, lengths: dict[str, int]) -> tuple[float, float, float]:
+    """Seconds without the imports, peak gigabytes, and the figure."""
+    from masklet.evaluation import evaluate
+    from tests import oracle
+
+    paths = oracle.ytvis_paths(root) if metric == "ap" else (root / "truth", root / "runs/ours/data")
+    start = time.perf_counter()
+    if who == "masklet":
+        figures = evaluate(*paths, metrics=[metric]).overall
+    elif metric in ("hota", "clear"):
+        figures = oracle.mots(root, lengths, [metric])[None]
+    else:
+        figures = oracle.ytvis(root) if metric == "ap" else oracle.davis(root)
+    return time.perf_counter() - start, common.peak_gigabytes(), figures[HEADLINES[metric]]
+
+
+def main() -> None:
+    data, rows = common.parser(__doc__).parse_args().data, []
+    with tempfile.TemporaryDirectory() as scratch:
+        lengths = write_files(data, Path(scratch))
+        for metric, name in HEADLINES.items():
+            best = []
+            for who in ("masklet", "trackeval"):
+                with common.worker() as worker:
+                    job = timed, who, metric, Path(scratch, metric), lengths
+                    runs = [worker.submit(*job).result()]
+                    runs += [worker.submit(*job).result() for _ in range(4 if runs[0][0] < 5 else 0)]
+                best.append(min(runs))
+            (ours, memory, figure), (theirs, their_memory, their_figure) = best
+            times = f"{ours:.2f}", f"{theirs:.2f}", theirs / ours
+            rows.append(
+                (name, *times, f"{memory:.2f}", f"{their_memory:.2f}", f"{figure - their_figure:.0e}")
+            )
+    print(common.processor(), end="\n\n")
+    header = (
+        "Metric",
+        "masklet (s)",
+        "trackeval (s)",
+        "× faster",
+        "masklet (GB)",
+        "trackeval (GB)",
+        "Difference",
+    )
+    common.print_table(header, rows)
+
+
+if __name__ == "__main__":
+    main()

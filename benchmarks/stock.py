@@ -1,0 +1,66 @@
+"""The stock baseline: DETR and SAM 2.1 through their transformers processors, with default settings."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from masklet.networks.telemetry import quiet_hub
+from masklet.pictures import Picture
+from masklet.settings import Settings
+from masklet.video import open_video
+
+
+@cache
+def _networks() -> tuple[Any, ...]:
+    quiet_hub()
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    detector, segmenter = Settings.detector, Settings.segmenter
+    return (
+        transformers.AutoImageProcessor.from_pretrained(detector),
+        transformers.AutoModelForObjectDetection.from_pretrained(detector),
+        transformers.Sam2Processor.from_pretrained(segmenter),
+        transformers.Sam2Model.from_pretrained(segmenter),
+    )
+
+
+def detect(picture: Picture) -> dict[str, NDArray[Any]]:
+    """`boxes`, `scores` and `labels`."""
+    import torch
+
+    processor, model, _, _ = _networks()
+    with torch.inference_mode():
+        output = model(**processor(images=picture, return_tensors="pt"))
+    (found,) = processor.post_process_object_detection(output, target_sizes=[picture.shape[:2]])
+    return {name: column.numpy() for name, column in found.items()}
+
+
+def segment(picture: Picture, boxes: NDArray[Any]) -> NDArray[np.bool_]:
+    import torch
+
+    if not len(boxes):
+        return np.zeros((0, *picture.shape[:2]), bool)
+    _, _, processor, model = _networks()
+    inputs = processor(images=picture, input_boxes=[boxes.tolist()], return_tensors="pt")
+    with torch.inference_mode():
+        output = model(**inputs, multimask_output=False)
+    return processor.post_process_masks(output.pred_masks, inputs["original_sizes"])[0][:, 0].numpy()
+
+
+def seconds_a_frame(path: Path, frames: Sequence[int]) -> float:
+    """The mean over these frames of a video, without loading the networks or decoding."""
+    _networks()
+    stills = islice(open_video(path).stills(), max(frames) + 1)
+    pictures = [still.picture for still in stills if still.index in frames]
+    start = time.perf_counter()
+    for picture in pictures:
+        segment(picture, detect(picture)["boxes"])
+    return (time.perf_counter() - start) / len(pictures)
