@@ -11,21 +11,25 @@ import numpy as np
 import masklet
 from benchmarks import common, stock
 from masklet.settings import PRESETS
-from masklet.video import open_video
 
 SETS = ("davis", "crossings", "six-people")
 
 
 @cache
-def pipeline(preset: str) -> masklet.Pipeline:
-    return masklet.Pipeline(preset=preset, device="cpu")
+def loaded(preset: str) -> masklet.Pipeline:
+    pipeline = masklet.Pipeline(preset=preset, device="cpu")
+    pipeline.load()
+    pipeline.detector([np.zeros((360, 640, 3), np.uint8)])
+    for height, width in ((100, 100), (500, 2000), (2000, 500)):  # each shape of view
+        pipeline.segmenter.look(np.zeros((height, width, 3), np.uint8), np.array([[0, 0, width, height]]))
+    return pipeline
 
 
 def timed_run(preset: str, path: Path, output: Path) -> float:
     """Seconds from decoding to the store and its tables, with the networks loaded."""
-    pipeline(preset).load(*next(open_video(path).stills()).picture.shape[:2])
+    pipeline = loaded(preset)
     start = time.perf_counter()
-    pipeline(preset).run(path, output, overlay=False, overwrite=True)
+    pipeline.run(path, output, overlay=False, overwrite=True)
     return time.perf_counter() - start
 
 

@@ -42,11 +42,15 @@ def _pixels(picture, colour):
 
 class Detector:
     labels = LABELS
+    batch_size = 3
 
     def __init__(self, *_):
         pass
 
-    def __call__(self, picture):
+    def __call__(self, pictures):
+        return [self.detect(picture) for picture in pictures]
+
+    def detect(self, picture):
         boxes, kinds = [], []
         for colour in COLOURS if picture[1, 1, 0] > 128 else ():
             _, _, stats, _ = cv2.connectedComponentsWithStats(_pixels(picture, colour).view(np.uint8))
@@ -72,7 +76,10 @@ class _View:
     def covers(self, box):
         return True
 
-    def masks(self, box):
+    def masks(self, boxes):
+        return map(self.readings, boxes)
+
+    def readings(self, box):
         """The commonest colour around the box. Like SAM, it answers even where there is nothing."""
         x0, y0, x1, y1 = box.astype(int)
         inside, around = np.zeros((2, *self.picture.shape[:2]), bool)

@@ -63,7 +63,7 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
 
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
     detector = Detector(str(rt_detr), 448, "cpu")
-    found = detector(PICTURE)
+    found, other = detector([PICTURE, scene(shot=1)])
 
     processor = transformers.AutoImageProcessor.from_pretrained(rt_detr)
     with torch.no_grad():
@@ -74,7 +74,7 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
     assert found.scores[0].max() == pytest.approx(float(stock["scores"][0]), abs=1e-4)
     assert found.scores[0].argmax() == stock["labels"][0]
     assert found.boxes[0] == pytest.approx(stock["boxes"][0].numpy().clip(0, [WIDTH, HEIGHT] * 2), abs=0.05)
-    assert not np.allclose(detector(scene(shot=1)).scores, found.scores, atol=1e-3)
+    assert not np.allclose(other.scores, found.scores, atol=1e-3)
     assert Vocabulary(None, detector.labels).classes == tuple(LABELS)
 
 
@@ -123,7 +123,7 @@ def test_compiling_and_running_report_nothing(rt_detr, tmp_path):
 import sys, numpy
 sys.addaudithook(lambda event, _: event.startswith(("socket.connect", "socket.getaddrinfo")) and print(event))
 from masklet.networks import Detector
-print(len(Detector(sys.argv[1], 448, "cpu")(numpy.zeros((64, 64, 3), "uint8"))))
+print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])[0]))
 """
     assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10\n"
     assert not (home / "intel").exists()  # where the user's own choice is kept

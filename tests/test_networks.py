@@ -19,7 +19,7 @@ pytestmark = pytest.mark.weights
 DEFAULT = Settings()
 ASTRONAUT = resize(skimage.data.astronaut(), 448, 448)
 CAT = resize(skimage.data.chelsea(), 448, 448)
-HER_BOX = np.array([[18, 14, 320, 447]], np.float32)
+BOXES = np.array([[18, 14, 320, 447], [244, 300, 440, 447]], np.float32)  # she, and her helmet
 
 
 def on_torch(monkeypatch):
@@ -48,7 +48,7 @@ def test_the_segmenters_graphs_in_f32_equal_their_sources(monkeypatch):
         compiled = graphs.compiled_graph(checkpoint, source, [0 * x for x in inputs])(*inputs)
         for ours, theirs in zip(compiled, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=5e-3)
-        inputs = [*expected, HER_BOX / 448]
+        inputs = [*map(np.asarray, expected), BOXES[:1] / 448]
 
 
 def test_our_segmenter_at_its_native_size_is_the_stock_one(monkeypatch):
@@ -70,23 +70,23 @@ def test_our_segmenter_at_its_native_size_is_the_stock_one(monkeypatch):
 def test_in_this_processors_precision_the_networks_say_what_their_sources_do(monkeypatch):
     def answers():
         detector = Detector(DEFAULT.detector, 448, "cpu")
-        found = [detector(picture) for picture in (ASTRONAUT, CAT)]
+        found = detector([ASTRONAUT, CAT])
         view = Segmenter(DEFAULT.segmenter, [(448, 448)], "cpu").look(ASTRONAUT, np.array([[0, 0, 448, 448]]))
         whole = Mask.from_array(np.ones((448, 448)))
         return (
             [detector.labels[some.scores[0].argmax()] for some in found],
             np.array([some.boxes[0] for some in found]),
-            view.masks(HER_BOX[0])[0][0],
+            [readings[0][0] for readings in view.masks(BOXES)],
             Classifier(DEFAULT.classifier, "cpu")(CAT, whole),
             Embedder(DEFAULT.reid, "cpu")(CAT, whole),
         )
 
-    labels, boxes, mask, probabilities, vector = answers()
+    labels, boxes, masks, probabilities, vector = answers()
     on_torch(monkeypatch)
-    true_labels, true_boxes, true_mask, true_probabilities, true_vector = answers()
+    true_labels, true_boxes, true_masks, true_probabilities, true_vector = answers()
     assert labels == true_labels == ["person", "cat"]
     assert box_ious(boxes, true_boxes).diagonal().min() > 0.9
-    assert mask.iou(true_mask) > 0.9
+    assert min(map(Mask.iou, masks, true_masks)) > 0.9
     assert np.abs(probabilities - true_probabilities).max() < 0.05
     assert vector @ true_vector > 0.99
 

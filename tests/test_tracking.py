@@ -67,7 +67,9 @@ def test_a_returner_with_a_twin_in_view_is_left_in_doubt():
 
 @pytest.mark.parametrize("missed", [range(10, 14), range(46, 51), range(4)], ids=["gap", "seam", "arrival"])
 def test_missed_frames_are_filled(missed):
-    tracks = masklet.run([scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)])
+    tracks = masklet.run(
+        [scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)], preset="accurate"
+    )
     assert [track.num_frames for track in tracks] == [60]
     assert [frame.index for frame in tracks.frames() if frame.origins == (Origin.FILLED,)] == list(missed)
     assert [frame.boxes[0, 0] for frame in tracks.frames()] == [20 + 2 * i for i in range(60)]
@@ -107,7 +109,7 @@ def test_classes_filter_on_the_final_label_and_a_missing_one_is_pointed_out(capl
 
 
 def test_flow_carries_a_full_size_mask_from_thumbnails():
-    flow = Flow(scene(("red", 50, 40)), scene(("red", 56, 40)))
+    flow = Flow.between(scene(("red", 50, 40)), scene(("red", 56, 40)))
     big = (2 * HEIGHT, 2 * WIDTH)
     warped = flow.warp(Mask.from_array(block(100, 80, 160, 160, big)))
     assert warped.iou(Mask.from_array(block(112, 80, 172, 160, big))) > 0.8  # unmoved, it would be 0.67

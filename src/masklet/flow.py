@@ -1,36 +1,62 @@
 """Dense optical flow, with OpenCV's DIS in the place of the paper's PWC-Net."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from masklet.masks import Mask
 from masklet.pictures import Floats, Picture, grow, resize
 
+_MEAN = np.full((1, 3), 1 / 3)
+
 
 def thumbnail(picture: Picture, pixels: int) -> Picture:
-    """The picture with about this many pixels, and never too narrow for DIS."""
-    scale = (pixels / (picture.shape[0] * picture.shape[1])) ** 0.5
-    return resize(picture, *(max(round(side * scale), 48) for side in picture.shape[:2]))
+    """The picture with about this many pixels, and never too narrow for DIS.
+
+    It goes by way of a whole multiple of that size, which is quick, and as quick from 4K as from less.
+    """
+    shrink = (picture.shape[0] * picture.shape[1] / pixels) ** 0.5
+    height, width = (max(round(side / shrink), 48) for side in picture.shape[:2])
+    multiple = 4 if shrink > 5 else 2 if shrink > 1 else 1
+    return resize(
+        np.asarray(cv2.resize(picture, (multiple * width, multiple * height)), np.uint8), height, width
+    )
 
 
+def difference(picture: Picture, other: Picture) -> Floats:
+    """Around each pixel, the mean difference in colour."""
+    mean = cv2.transform(cv2.absdiff(picture, other), _MEAN)
+    return np.asarray(cv2.blur(mean.astype(np.float32), (3, 3)), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
 class Flow:
     """The motion from one frame to another, measured between their thumbnails.
 
-    It is held backwards, as where each pixel of `target` was in `source`, so a warp leaves no holes.
+    It is held backwards, as where each pixel of the target was in the source, so a warp leaves no holes.
     """
 
-    def __init__(self, source: Picture, target: Picture) -> None:
+    _back: Floats
+
+    @classmethod
+    def between(cls, source: Picture, target: Picture, refine: bool = True) -> "Flow":
         dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         dis.setFinestScale(1)
+        dis.setVariationalRefinementIterations(5 * refine)
         greys = (cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in (target, source))
-        self._back: Floats = dis.calc(*greys, None)  # type: ignore[call-overload]
+        return cls(dis.calc(*greys, None))  # type: ignore[call-overload]
 
-    def warp_thumbnail(self, source: Picture) -> Picture:
-        y, x = np.indices(source.shape[:2], np.float32)
-        maps = x + self._back[..., 0], y + self._back[..., 1]
-        return np.asarray(
-            cv2.remap(source, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), np.uint8
-        )
+    def then(self, later: "Flow") -> "Flow":
+        """This motion, and then one that starts where it ends."""
+        return Flow(later._back + later.warp_thumbnail(self._back))
+
+    def warp_thumbnail(self, source: NDArray[Any]) -> NDArray[Any]:
+        """Carry any array of the thumbnails' size."""
+        flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
+        return cv2.remap(source, self._back, None, flags, borderMode=cv2.BORDER_REPLICATE)
 
     def warp(self, mask: Mask) -> Mask:
         """Carry a full-size mask of the source frame into the target frame."""

@@ -52,6 +52,16 @@ class Mask:
         moments = cv2.moments(self.patch.view(np.uint8), binaryImage=True)
         return self.x + 0.5 + moments["m10"] / self.area, self.y + 0.5 + moments["m01"] / self.area
 
+    def main_box(self, share: float = 0.15) -> Box:
+        """The box around the parts that have at least this share of the largest one's area."""
+        if not self.area:
+            return self.box
+        _, _, parts, _ = cv2.connectedComponentsWithStats(self.patch.view(np.uint8))
+        x, y, width, height, areas = parts[1:].T
+        kept = areas >= share * areas.max()
+        box = x[kept].min(), y[kept].min(), (x + width)[kept].max(), (y + height)[kept].max()
+        return self.x + int(box[0]), self.y + int(box[1]), self.x + int(box[2]), self.y + int(box[3])
+
     def within(self, box: Box) -> Bools:
         """The mask's pixels in another box, as an array of that box's size."""
         pixels = np.zeros((box[3] - box[1], box[2] - box[0]), bool)

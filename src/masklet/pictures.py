@@ -24,7 +24,7 @@ def resize(picture: Picture, height: int, width: int) -> Picture:
     return np.asarray(resized, np.uint8)
 
 
-def crop(picture: Picture, box: Box) -> Picture:
+def crop(picture: NDArray[Any], box: Box) -> NDArray[Any]:
     return picture[box[1] : box[3], box[0] : box[2]]
 
 

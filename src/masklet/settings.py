@@ -6,21 +6,44 @@ from typing import TypedDict
 
 from masklet.errors import MaskletError, unknown
 
-PRESETS = ("accurate",)
+
+@dataclass(frozen=True)
+class Preset:
+    """How much work a frame gets."""
+
+    size: int
+    views: tuple[tuple[float, float], ...]
+    """The heights and widths at which the segmenter may look, as multiples of the size."""
+    most_seconds: float
+    """The longest that the detector may look away while anything changes."""
+    least_seconds: float
+    """Keyframes this close get none between them, whatever came or went."""
+    patience: float
+    """The disagreement between two keyframes' masks, times the seconds between, that needs no new mask."""
+    flow_pixels: int
+    carry_pixels: int
+
+
+_OBLONG = (1, 1), (1, 1.5), (1.5, 1)
+PRESETS = {
+    "accurate": Preset(448, _OBLONG, 0, 0, 0, 240 * 427, 0),
+    "balanced": Preset(448, _OBLONG, 0.5, 0.15, 0.05, 180 * 320, 14_000),
+    "fast": Preset(320, ((1, 1),), 0.5, 0.3, 0.12, 135 * 240, 9_000),
+}
 
 
 @dataclass(frozen=True)
 class Settings:
     """The keyword arguments of `masklet.run` and `masklet.Pipeline`. A result records them."""
 
-    preset: str = "accurate"
-    """`accurate` runs the detector and the segmenter on every frame."""
+    preset: str = "balanced"
+    """`accurate` runs the networks on every frame; `balanced` and `fast` choose keyframes."""
     classes: Sequence[str] | None = None
     """Keep only the tracks whose final label is one of these."""
     min_confidence: float = 0.5
     """Keep only the tracks that are at least this confident."""
-    size: int = 448
-    """The short side, in pixels, at which the networks see a frame."""
+    size: int | None = None
+    """The short side, in pixels, at which the networks see a frame. By default the preset's."""
     vocabulary: str | None = None
     """`coco`, `ytvis2019`, `ytvis2021` or `ovis`. By default COCO's, or a non-COCO detector's own."""
     remember: float = 20.0
@@ -37,7 +60,7 @@ class Settings:
             raise unknown("preset", self.preset, PRESETS)
         if not 0 <= self.min_confidence <= 1:
             raise MaskletError(f"the minimum confidence must be from 0 to 1, not {self.min_confidence}")
-        if not 128 <= self.size <= 1600:
+        if self.size is not None and not 128 <= self.size <= 1600:
             raise MaskletError(f"size must be from 128 to 1600 pixels, not {self.size}")
         if not self.remember >= 0:
             raise MaskletError(f"remember must be 0 seconds or more, not {self.remember}")
@@ -49,7 +72,7 @@ class Options(TypedDict, total=False):
     preset: str
     classes: Sequence[str] | None
     min_confidence: float
-    size: int
+    size: int | None
     vocabulary: str | None
     remember: float
     fps: float | None

@@ -31,6 +31,8 @@ class Origin(StrEnum):
     """The detector saw the object in this frame."""
     FILLED = "filled"
     """The detector missed it. The segmenter found it where the neighbouring frame led."""
+    PROPAGATED = "propagated"
+    """The detector didn't look at this frame. The mask follows from the keyframes around it."""
     IMPORTED = "imported"
     """A file of annotations or of another tool's results."""
 
@@ -158,12 +160,15 @@ class Frame:
         return boxes
 
     def disjoint(self) -> "Frame":
-        """The frame with each shared pixel left to the higher score. Objects left with none are gone."""
+        """The frame with each shared pixel left to the more confident track. Objects left with none are gone.
+
+        A mask's own score would hand the pixels back and forth from frame to frame.
+        """
         encoded = [mask.to_coco() for mask in self.masks]
         if len(self) < 2 or coco.area(coco.merge(encoded)) == sum(map(coco.area, encoded)):
             return self
         masks = [mask.decode() for mask in self.masks]
-        order = sorted(range(len(self)), key=lambda i: -self.scores[i])
+        order = sorted(range(len(self)), key=lambda i: -self.tracks[i].confidence)
         for rank, i in enumerate(order):
             for j in order[:rank]:
                 masks[i] = masks[i].without(masks[j])

@@ -25,7 +25,7 @@ def run(
     preset: Annotated[str, Option(help=", ".join(PRESETS) + ".")] = _DEFAULT.preset,
     classes: Annotated[str | None, Option(help="Keep only these classes, such as person,dog.")] = None,
     min_confidence: Annotated[float, Option(help="Drop tracks below this.")] = _DEFAULT.min_confidence,
-    size: Annotated[int, Option(help="The short side that the networks see, in pixels.")] = _DEFAULT.size,
+    size: Annotated[int | None, Option(help="The short side that the networks see, in pixels.")] = None,
     vocabulary: Annotated[
         str | None, Option(help="coco (the default), ytvis2019, ytvis2021 or ovis.")
     ] = None,

@@ -19,7 +19,8 @@ Indices = NDArray[np.intp]
 # The likeness needed to be taken for an object that...
 _UNBROKEN = 0.55  # was on this very spot in the frame before
 _CONTINUES = 0.70  # was near here a moment ago
-_RETURNS = 0.78  # vanished about here a while ago, or is still here, about to vanish
+_HANDS_OVER = 0.78  # is still here, about to vanish, or outran its flow
+_RETURNS = (1, 5), (0.75, 0.80)  # vanished about here, this many seconds ago
 _ELSEWHERE = 0.95  # vanished somewhere else, or in another shot
 _MARGIN = 0.02  # and, unless it was just here, by this much more than any known stranger
 
@@ -106,15 +107,15 @@ class Cues:
 
         unless = np.maximum(self._rivals[earlier], self._rivals[later]) + _MARGIN
         elsewhere = np.inf if nearby_only else np.maximum(_ELSEWHERE, unless)
-        returns = np.maximum(_RETURNS, unless)
+        hands_over = np.maximum(_HANDS_OVER, unless)
         cases = [
             (stops.shot[earlier] != starts.shot[later], elsewhere),
             (follows, np.inf),
-            (gap <= 0, np.where(miss < 0.6, returns, np.inf)),
+            (gap <= 0, np.where(miss < 0.6, hands_over, np.inf)),
             (adjacent & (miss < 0.5), _UNBROKEN),
             ((adjacent | (gap <= _BRIEF_SECONDS)) & (miss < 1), _CONTINUES),
-            (adjacent & (miss < 4), returns),  # small and fast, so that flow lost it
-            (miss < 1.25, np.inf if nearby_only else returns),
+            (adjacent & (miss < 4), hands_over),  # small and fast, so that flow lost it
+            (miss < 1.25, np.inf if nearby_only else np.maximum(np.interp(gap, *_RETURNS), unless)),
         ]
         return np.select([case for case, _ in cases], [needed for _, needed in cases], elsewhere)
 

@@ -22,12 +22,13 @@ class Summary:
     """Its last ones."""
     num_frames: int
     num_detected: int
+    num_classified: int
     confidence: float
-    """Summed over the detected frames, as `detected` and `classified` are."""
+    """Summed over the detected frames, as `detected` is."""
     detected: Floats
     """By the method's label."""
     classified: Floats
-    """By the vocabulary's class."""
+    """By the vocabulary's class, summed over the classified frames."""
     appearance: Floats
     colours: Floats
 

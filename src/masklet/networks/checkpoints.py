@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,21 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import platformdirs
-
 from masklet.errors import MaskletError, first_line
 from masklet.files import replacing
+from masklet.networks import cache
 from masklet.networks.telemetry import quiet_hub
 
 log = logging.getLogger(__name__)
 
 _RECIPE = 1  # raise it when `sources` or `quantise` would make other graphs than they did
 _FILES = ("*.json", "*.safetensors")
-
-
-def cache_root() -> Path:
-    """The folder of compiled graphs: `$MASKLET_CACHE`, or the user's cache folder."""
-    return Path(os.environ.get("MASKLET_CACHE") or platformdirs.user_cache_dir("masklet"))
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class Checkpoint:
     @cached_property
     def cache(self) -> Path:
         """Holds this checkpoint's graphs, as today's code and today's OpenVINO make them."""
-        return cache_root() / f"{self.role}-{_digest(repr((self.identity, _RECIPE, version('openvino'))))}"
+        return cache.root() / f"{self.role}-{_digest(repr((self.identity, _RECIPE, version('openvino'))))}"
 
     @cached_property
     def card(self) -> dict[str, Any]:

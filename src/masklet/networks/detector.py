@@ -1,5 +1,6 @@
 """Finding boxes, with any detection checkpoint of transformers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -50,17 +51,23 @@ class Detector:
                 checkpoint, "Detect", [np.zeros((1, *shape, 3), np.uint8)], device
             )
         )
+        self.batch_size = 1 if device == "cpu" else 8
         self.labels: list[str] = checkpoint.card["labels"]
         softmax = checkpoint.card["architecture"] in _SOFTMAX_HEADS
         self._believable = _BELIEVABLE_SOFTMAX if softmax else _BELIEVABLE_SIGMOID
 
-    def __call__(self, picture: Picture) -> Detections:
-        height, width = picture.shape[:2]
+    def __call__(self, pictures: Sequence[Picture]) -> list[Detections]:
+        """The pictures have one size. `batch_size` of them keep the device busy."""
+        height, width = pictures[0].shape[:2]
         shape = self.input_shape(height, width)
-        confidences, scores, boxes = (x[0] for x in self._graph(shape)(resize(picture, *shape)[None]))
+        outputs = self._graph(shape)(np.stack([resize(picture, *shape) for picture in pictures]))
+        return [self._read(output, height, width) for output in zip(*outputs, strict=True)]
+
+    def _read(self, output: Sequence[Floats], height: int, width: int) -> Detections:
+        confidences, scores, boxes = output
         corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         corners = corners.clip(0, 1) * np.array([width, height, width, height], np.float32)
-        specks = (boxes[:, 2:] * shape[::-1]).max(1) < _SPECK_PIXELS
+        specks = (boxes[:, 2:] * self.input_shape(height, width)[::-1]).max(1) < _SPECK_PIXELS
         even = np.where(specks, *self._believable).astype(np.float32)
         confidences = 0.5 + 0.5 * (confidences - even) / np.where(confidences < even, even, 1 - even)
         found = Detections(corners, confidences.clip(0, 1), scores[:, : len(self.labels)])

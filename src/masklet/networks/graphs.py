@@ -3,6 +3,7 @@
 import logging
 import os
 import platform
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from masklet.errors import unknown
 from masklet.files import replacing
+from masklet.networks import cache
 from masklet.networks.checkpoints import Checkpoint
 from masklet.networks.telemetry import quiet_openvino
 
@@ -23,10 +25,15 @@ PRECISIONS = ("bf16", "int8", "f32")
 _SURVIVE_INT8 = {
     ("facebook/detr-resnet-50", "Detect"): "quantise_convolutions",
     ("facebook/sam2.1-hiera-tiny", "Encode"): "quantise_linears",
+    ("timm/resnet50.a1_in1k", "Classify"): "quantise_convolutions",
 }
 
-Graph = Callable[..., tuple[NDArray[np.float32], ...]]
-"""Arrays in, arrays out. The inputs have the shapes and types of the examples that it was loaded with."""
+Graph = Callable[..., tuple[Any, ...]]
+"""Arrays in, float32 arrays out, from any thread.
+
+The inputs are like the examples that it was loaded with, except that the last may be a batch of any
+length. The outputs of `Encode` stay on their device, since only `Decode` reads them.
+"""
 
 
 def load_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]], device: str) -> Graph:
@@ -53,13 +60,22 @@ def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArr
     precision = cpu_precision()
     int8 = precision == "int8" and (checkpoint.name, source) in _SURVIVE_INT8
     shape = "x".join(map(str, examples[0].shape))
-    path = checkpoint.cache / f"{source}-{shape}{'-int8' if int8 else ''}.xml"
+    path = checkpoint.cache / f"{source}-{shape}{'-int8' if int8 else ''}" / cache.GRAPH
     if not path.exists():
         log.info("Compiling the %s %s for this processor (once)", checkpoint.role, checkpoint.name)
         _convert(checkpoint, source, examples, int8, path)
+    cache.use(path.parent)
     options = {"INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32"}
+    options["CACHE_DIR"] = str(path.parent)  # as compiled for this processor, it loads six times faster
     request = quiet_openvino().Core().compile_model(path, "CPU", options).create_infer_request()
-    return lambda *inputs: request.infer(inputs).to_tuple()
+    busy = threading.Lock()
+
+    def run(*inputs: NDArray[Any]) -> tuple[Any, ...]:
+        with busy:  # a CPU gains nothing from batches, so the graph takes one item at a time
+            items = [request.infer([*inputs[:-1], item[None]]).to_tuple() for item in inputs[-1]]
+        return items[0] if len(items) == 1 else tuple(map(np.concatenate, zip(*items, strict=True)))
+
+    return run
 
 
 def _convert(
@@ -92,9 +108,9 @@ def torch_graph(checkpoint: Checkpoint, source: str, device: str) -> Graph:
 
     half = device.startswith("cuda")
 
-    def run(*inputs: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
+    def run(*inputs: Any) -> tuple[Any, ...]:
         with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=half):
-            outputs = module(*(torch.tensor(array, device=device) for array in inputs))
-        return tuple(output.float().cpu().numpy() for output in outputs)
+            outputs = module(*(x if torch.is_tensor(x) else torch.tensor(x, device=device) for x in inputs))
+        return tuple(x if source == "Encode" else x.float().cpu().numpy() for x in outputs)
 
     return run

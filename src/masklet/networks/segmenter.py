@@ -1,8 +1,9 @@
 """From a box to a mask, with SAM 2 in the place of the paper's Box2Seg."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
 from masklet.pictures import Box, Floats, Picture, crop, grow, resize
 
+_BATCH = 32
 _GRID = 16  # a view's edges lie on this many steps across the frame, so that it holds still
 _EDGE_LOGIT = -0.25  # upsampling rounds corners and thin parts off; this gives them back
 
@@ -27,12 +29,14 @@ class View:
     def covers(self, box: Floats) -> bool:
         return bool((box[:2] >= self.region[:2]).all() and (box[2:] <= self.region[2:]).all())
 
-    def masks(self, box: Floats) -> list[tuple[Mask, float]]:
-        """The segmenter's readings of a box, its favourite first, each with the IoU that it expects."""
+    def masks(self, boxes: Floats) -> Iterator[list[tuple[Mask, float]]]:
+        """For each box, the segmenter's readings of it, its favourite first, with the IoU that it expects."""
         x0, y0, x1, y1 = self.region
-        prompt = (box - (x0, y0, x0, y0)) / (x1 - x0, y1 - y0, x1 - x0, y1 - y0)
-        logits, ious = self.decode(prompt[None].astype(np.float32))
-        return [(self._cut(plane, box), float(iou)) for plane, iou in zip(logits[0], ious[0], strict=True)]
+        for start in range(0, len(boxes), _BATCH):
+            batch = boxes[start : start + _BATCH]
+            prompts = (batch - (x0, y0, x0, y0)) / (x1 - x0, y1 - y0, x1 - x0, y1 - y0)
+            for box, logits, ious in zip(batch, *self.decode(prompts.astype(np.float32)), strict=True):
+                yield [(self._cut(plane, box), float(iou)) for plane, iou in zip(logits, ious, strict=True)]
 
     def _cut(self, logits: Floats, box: Floats) -> Mask:
         """Upsample around the box alone: what lies far outside it is another object."""
@@ -65,14 +69,16 @@ class Segmenter:
         self._shapes = shapes
         self._device = device
         self._graphs = cache(self._load)
+        self._loading = threading.Lock()
 
     def look(self, picture: Picture, boxes: Floats) -> View:
         """Encode the part of the picture around (n, 4) boxes."""
         x0, y0, x1, y1 = region = _region(boxes, *picture.shape[:2])
         shape = max(self._shapes, key=lambda s: min(1.25 * s[0], y1 - y0) * min(1.25 * s[1], x1 - x0))
-        encode, decode = self._graphs(shape)
+        with self._loading:
+            encode, decode = self._graphs(shape)
         features = encode(resize(crop(picture, region), *shape)[None])
-        return View(region, (picture.shape[0], picture.shape[1]), lambda box: decode(*features, box))
+        return View(region, (picture.shape[0], picture.shape[1]), partial(decode, *features))
 
     def _load(self, shape: tuple[int, int]) -> tuple[graphs.Graph, graphs.Graph]:
         blank = np.zeros((1, *shape, 3), np.uint8)

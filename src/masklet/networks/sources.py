@@ -121,7 +121,7 @@ class Encode(nn.Module):
 
 
 class Decode(nn.Module):
-    """SAM 2's mask decoder: features and a box (x0, y0, x1, y1) in [0, 1] to four masks.
+    """SAM 2's mask decoder: one picture's features and boxes (x0, y0, x1, y1) in [0, 1] to four masks each.
 
     Returns their logits at stride 4 and the IoU that SAM expects of each. The first is its answer to an
     unambiguous prompt; the other three are its readings of an ambiguous one.
@@ -137,10 +137,10 @@ class Decode(nn.Module):
     def forward(self, coarse: Tensor, middle: Tensor, fine: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         prompts = self.model.prompt_encoder
         prompts.image_embedding_size = tuple(map(int, coarse.shape[2:]))
-        sparse, dense = prompts(None, None, boxes[:, None] * prompts.input_image_size, None)
+        sparse, dense = prompts(None, None, boxes[None] * prompts.input_image_size, None)
         positions = self.model.get_image_wide_positional_embeddings()
         masks, ious, _, _ = self.model.mask_decoder(coarse, positions, sparse, dense, False, [fine, middle])
-        return masks[:, 0], ious[:, 0]
+        return masks[0], ious[0]
 
 
 class Classify(nn.Module):

@@ -13,8 +13,10 @@ from masklet.pictures import Picture
 from masklet.vocabulary import Vocabulary
 from masklet.windows import Sighting, Window
 
-# Neighbouring crops say the same, so each network sees the best one of every so many.
+# Neighbouring crops say the same, so each network sees the best one of every so many detections.
 _EMBED_EVERY, _CLASSIFY_EVERY = 12, 24
+_COLOURS_EVERY = 6  # frames
+_LEGIBLE_PIXELS = 32  # the classifier makes nothing of less
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,25 @@ class Describer:
                 yield len(stretch), stills[best.frame].picture, best.mask
 
         imagenet = np.zeros(1000, np.float32)
-        for frames, picture, mask in samples(detections, _CLASSIFY_EVERY):
+        ghost = len(detections) == 1 and window.stills[0].index < piece[0].frame <= piece[-1].frame < max(
+            stills
+        )
+        legible = [s for s in detections if max(s.mask.patch.shape) >= _LEGIBLE_PIXELS and not ghost]
+        for frames, picture, mask in samples(legible, _CLASSIFY_EVERY):
             imagenet += frames * self.classifier(picture, mask)
-        looks = [(n * _clarity(mask), p, mask) for n, p, mask in samples(detections or piece, _EMBED_EVERY)]
+        looks = samples(detections or piece, _EMBED_EVERY)
+        glances = samples(detections or piece, max(_COLOURS_EVERY * len(detections) // len(piece), 1))
         return Summary(
             head=path[:END_FRAMES],
             tail=path[-END_FRAMES:],
             num_frames=len(piece),
             num_detected=len(detections),
+            num_classified=len(legible),
             confidence=sum(sighting.score for sighting in detections),
             detected=sum((s.label_scores for s in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
             classified=self.vocabulary.from_imagenet(imagenet),
-            appearance=np.sum([weight * self.embedder(picture, mask) for weight, picture, mask in looks], 0),
-            colours=np.sum(
-                [weight * colours.histograms(picture, mask) for weight, picture, mask in looks], 0
-            ),
+            appearance=np.sum([n * _clarity(mask) * self.embedder(p, mask) for n, p, mask in looks], 0),
+            colours=np.sum([n * _clarity(mask) * colours.histograms(p, mask) for n, p, mask in glances], 0),
         )
 
 

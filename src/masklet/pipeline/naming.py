@@ -22,11 +22,9 @@ def make_tracks(
     spans: list[Span] = []
     for chain in link(tracklets, remember):
         summary, id = chain.summary, len(tracks) + 1
-        detected, classified = (
-            summary.detected / summary.num_detected,
-            summary.classified / summary.num_detected,
-        )
-        fused = vocabulary.fuse(detected, classified, classifier_weight)
+        detected = summary.detected / summary.num_detected
+        classified = summary.classified / max(summary.num_classified, 1)
+        fused = vocabulary.fuse(detected, classified, classifier_weight if summary.num_classified else 0)
         label = vocabulary.classes[fused.argmax()]
         confidence = summary.confidence / summary.num_detected * vocabulary.membership(detected, classified)
         if summary.num_detected < min(2, num_frames) or confidence < min_confidence or label not in classes:

@@ -15,11 +15,11 @@ from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segment
 from masklet.pipeline import results
 from masklet.pipeline.describing import Describer
 from masklet.pipeline.naming import make_tracks
-from masklet.settings import Options, Settings
+from masklet.settings import PRESETS, Options, Settings
 from masklet.staged import Staged
 from masklet.store import Store
 from masklet.tracks import Tracks
-from masklet.video import Source, Video, open_video, split_windows
+from masklet.video import Source, Video, open_video, read_ahead, split_windows
 from masklet.vocabulary import Vocabulary
 from masklet.windows import Method, Window
 
@@ -51,6 +51,8 @@ class Pipeline:
     def __init__(self, *, device: str = "auto", **settings: Unpack[Options]) -> None:
         self.settings = Settings(**settings)
         self.device = choose_device(device)
+        self._preset = PRESETS[self.settings.preset]
+        self._size = self.settings.size or self._preset.size
 
     def load(self) -> None:
         """Check the settings and fetch the networks now, rather than at the first video."""
@@ -96,6 +98,8 @@ class Pipeline:
     ) -> Store:
         damage: list[str] = []
         windows: Iterator[Window] = split_windows(video.stills(on_damage=damage.append))
+        if video.path:  # a caller's own iterable may not like another thread
+            windows = read_ahead(windows)
         # Nothing on disk changes until the video has given frames and the networks have loaded.
         first = next(windows)
         self.load()
@@ -143,17 +147,22 @@ class Pipeline:
 
     @cached_property
     def method(self) -> Method:
-        side, long_side = (32 * round(self.settings.size * ratio / 32) for ratio in (1, 1.5))
-        shapes = [(side, side), (side, long_side), (long_side, side)]
-        return Staged(self._detector, Segmenter(self.settings.segmenter, shapes, self.device))
+        return Staged(self.detector, self.segmenter, self._preset)
+
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        shapes = [
+            (32 * round(self._size * h / 32), 32 * round(self._size * w / 32)) for h, w in self._preset.views
+        ]
+        return Segmenter(self.settings.segmenter, shapes, self.device)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.settings.vocabulary, self._detector.labels)
+        return Vocabulary(self.settings.vocabulary, self.detector.labels)
 
     @cached_property
-    def _detector(self) -> Detector:
-        return Detector(self.settings.detector, self.settings.size, self.device)
+    def detector(self) -> Detector:
+        return Detector(self.settings.detector, self._size, self.device)
 
     @cached_property
     def _describer(self) -> Describer:
@@ -170,6 +179,7 @@ class Pipeline:
     def _record(self) -> dict[str, Any]:
         """The settings, spelled so that two records are equal when they mean the same."""
         record = asdict(self.settings) | {"classes": self._classes, "vocabulary": self.vocabulary.name}
+        record["size"] = self._size
         roles = ("detector", "segmenter", "classifier", "reid")
         return record | {role: Checkpoint(getattr(self.settings, role), role).identity for role in roles}
 

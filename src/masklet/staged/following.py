@@ -1,6 +1,6 @@
 """Following objects from one frame into the next: UnOVOST's matching, and finding what was missed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +8,18 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from masklet import colours
+from masklet.flow import Flow
 from masklet.masks import Mask, Rle
 from masklet.networks import View
 from masklet.pictures import Floats, Picture
-from masklet.staged.proposals import STRONG, Proposal, best_reading, mask_boxes, remainder, same_kind
+from masklet.staged.proposals import STRONG, SURE, Proposal, main_boxes, remainder, same_kind, segment
 from masklet.windows import Still
 
 MIN_OVERLAP = 0.05
 """UnOVOST's least warped IoU for a link between frames."""
 FILL_SECONDS = 1.0
+SMALL = 0.08
+"""An object whose `side` is less has too few pixels to gain much from another look."""
 _MAX_CREDIT = 50
 
 
@@ -26,6 +29,8 @@ class Follower:
 
     tracklet: int
     mask: Mask
+    confidence: float
+    """The detector's in this frame: 0 if it missed the object."""
     label_scores: Floats
     palette: Floats
     """Its colours in its latest detections."""
@@ -37,36 +42,52 @@ class Follower:
     @classmethod
     def start(cls, tracklet: int, proposal: Proposal, still: Still) -> "Follower":
         palette = _palette(still.picture, proposal.mask)
-        return cls(tracklet, proposal.mask, proposal.label_scores, palette, still.time, credit=1)
+        return cls(
+            tracklet, proposal.mask, proposal.confidence, proposal.label_scores, palette, still.time, 1
+        )
 
-    def detected(self, proposal: Proposal, still: Still) -> "Follower":
+    @property
+    def side(self) -> float:
+        """The square root of its share of the frame."""
+        return (self.mask.area / (self.mask.frame_shape[0] * self.mask.frame_shape[1])) ** 0.5
+
+    def detected(self, proposal: Proposal, still: Still, frames: int) -> "Follower":
+        """`frames` is how many have passed."""
+        earned = 1 if proposal.confidence >= STRONG else proposal.confidence - STRONG
+        kept = 0.85 ** min(frames, 4)
         return Follower(
             self.tracklet,
             proposal.mask,
+            proposal.confidence,
             0.8 * self.label_scores + 0.2 * proposal.label_scores,
-            0.85 * self.palette + 0.15 * _palette(still.picture, proposal.mask),
+            kept * self.palette + (1 - kept) * _palette(still.picture, proposal.mask),
             still.time,
-            min(
-                self.credit + (1 if proposal.confidence >= STRONG else proposal.confidence - STRONG),
-                _MAX_CREDIT,
-            ),
+            min(self.credit + frames * earned, _MAX_CREDIT),
         )
 
-    def filled(self, mask: Mask) -> "Follower":
-        return replace(self, mask=mask, credit=self.credit - 1)
+    def filled(self, mask: Mask, frames: int) -> "Follower":
+        return replace(self, mask=mask, confidence=0.0, credit=self.credit - frames)
+
+    def expected(self, flow: Flow) -> Mask:
+        """Where flow takes its mask; where it was, if flow loses it."""
+        warped = flow.warp(self.mask)
+        return warped if warped.area else self.mask
 
     def likeness(self, picture: Picture, mask: Mask) -> float:
         """How much of its colours a mask has, in [0, 1]."""
         return float(colours.signature(self.palette) @ colours.signature(_palette(picture, mask)))
+
+    def has_colours(self, picture: Picture, mask: Mask) -> bool:
+        return self.likeness(picture, mask) > 0.85
 
     def may_fill(self, still: Still) -> bool:
         return self.credit >= 1 and abs(still.time - self.seen_time) <= FILL_SECONDS
 
     def find(self, picture: Picture, view: View, expected: Mask, others: Sequence[Proposal]) -> Mask | None:
         """Segment where flow expects the object. It is there if shape and colours bear that out."""
-        found = best_reading(view, mask_boxes([expected])[0], [expected])
+        (found,) = segment(view, main_boxes([expected]), [expected])
         mask = remainder(found, self.label_scores, others)
-        return mask if mask and mask.iou(expected) > 0.5 and self.likeness(picture, mask) > 0.85 else None
+        return mask if mask and mask.iou(expected) > 0.5 and self.has_colours(picture, mask) else None
 
     def to_json(self) -> dict[str, Any]:
         rle = self.mask.encode()
@@ -102,6 +123,31 @@ def match(
                 weights[j, i] = overlap * likeness**2 * standing
     pairs = zip(*linear_sum_assignment(weights, maximize=True), strict=True)
     return {int(j): int(i) for j, i in pairs if weights[j, i]}
+
+
+def leaps(
+    followers: Mapping[int, tuple[Follower, Mask]], proposals: Mapping[int, Proposal], picture: Picture
+) -> dict[int, int]:
+    """As `match`, for what it left over between distant keyframes: objects that outran their flow.
+
+    Such a pair is alike in kind, colour and size, has no rival, and doesn't go against the flow.
+    """
+    pairs = []
+    for i, (follower, expected) in followers.items():
+        mask = follower.mask
+        drift = np.subtract(expected.centroid, mask.centroid)
+        for j, proposal in proposals.items():
+            jump = np.subtract(proposal.mask.centroid, mask.centroid)
+            if (
+                min(follower.confidence, proposal.confidence) >= SURE
+                and min(expected.area, proposal.mask.area) > 0.4 * mask.area > 0.16 * proposal.mask.area
+                and np.linalg.norm(jump) < 4 * max(mask.patch.shape)
+                and jump @ drift > -0.25 * max(mask.patch.shape) * np.linalg.norm(jump)
+                and same_kind(follower.label_scores, proposal.label_scores)
+                and follower.has_colours(picture, proposal.mask)
+            ):
+                pairs.append((j, i))
+    return {j: i for j, i in pairs if sum(j == other or i == rival for other, rival in pairs) == 1}
 
 
 def _palette(picture: Picture, mask: Mask) -> Floats:

@@ -9,6 +9,8 @@ from masklet.masks import Mask
 from masklet.networks import Detections, View
 from masklet.pictures import Floats, box_ious
 
+SURE = 0.8
+"""A detection this confident is worth more keyframes."""
 STRONG = 0.5
 """A detection this confident may start a tracklet."""
 WEAK = 0.06
@@ -33,6 +35,11 @@ def mask_boxes(masks: Sequence[Mask]) -> Floats:
     return np.array([mask.box for mask in masks], np.float32).reshape(-1, 4)
 
 
+def main_boxes(masks: Sequence[Mask]) -> Floats:
+    """Without the strays that flow leaves behind, which would stretch a box over another object."""
+    return np.array([mask.main_box() for mask in masks], np.float32).reshape(-1, 4)
+
+
 def choose_boxes(found: Detections, expected: Sequence[Mask]) -> Detections:
     """The boxes worth segmenting: the strong ones, and a weak one for each expected object with none."""
     found = found[found.confidences >= WEAK]
@@ -46,24 +53,28 @@ def choose_boxes(found: Detections, expected: Sequence[Mask]) -> Detections:
     return found[np.flatnonzero(~repeats)[:MAX_BOXES]]
 
 
-def best_reading(view: View, box: Floats, expected: Sequence[Mask]) -> Mask:
-    """Of the segmenter's readings of a box, the one that best fills it and agrees with the last frame."""
-    readings = view.masks(box)
+def segment(view: View, boxes: Floats, expected: Sequence[Mask]) -> list[Mask]:
+    return [_best(readings, box, expected) for box, readings in zip(boxes, view.masks(boxes), strict=True)]
+
+
+def _best(readings: Sequence[tuple[Mask, float]], box: Floats, expected: Sequence[Mask]) -> Mask:
+    """Of the segmenter's readings of a box, the one that best fills it and agrees with the last frame.
+
+    To lose a part of the object counts for more than to gain one.
+    """
     masks = [mask for mask, _ in readings]
     merit = np.array([iou for _, iou in readings]) + box_ious(mask_boxes(masks), box[None])[:, 0]
     merit[0] += 0.1
     overlaps = box_ious(mask_boxes(expected), box[None])[:, 0]
     if overlaps.max(initial=0) > 0.4:
-        merit += [0.5 * mask.iou(expected[int(overlaps.argmax())]) for mask in masks]
+        before = expected[int(overlaps.argmax())]
+        merit += [0.5 * mask.iou(before) + 0.6 * mask.intersection(before) / before.area for mask in masks]
     return masks[merit.argmax()]
 
 
-def propose(view: View, found: Detections, expected: Sequence[Mask]) -> list[Proposal]:
+def propose(found: Detections, masks: Sequence[Mask], expected: Sequence[Mask]) -> list[Proposal]:
     """A mask that was expected has first claim on its pixels, ahead of one that has spilled over it."""
-    proposals = [
-        Proposal(best_reading(view, box, expected), float(confidence), scores)
-        for box, confidence, scores in zip(found.boxes, found.confidences, found.scores, strict=True)
-    ]
+    proposals = list(map(Proposal, masks, found.confidences.tolist(), found.scores))
     proposals.sort(key=lambda p: -p.confidence - 0.2 * max(map(p.mask.iou, expected), default=0))
     return suppress(proposals)
 

@@ -1,7 +1,16 @@
 """Reading footage as a stream of upright RGB frames with real times, and writing video."""
 
-from masklet.video.shots import split_windows
+from masklet.video.shots import read_ahead, split_windows
 from masklet.video.sources import Source, Video, find_videos, open_video, reopen
 from masklet.video.writer import write_video
 
-__all__ = ["Source", "Video", "find_videos", "open_video", "reopen", "split_windows", "write_video"]
+__all__ = [
+    "Source",
+    "Video",
+    "find_videos",
+    "open_video",
+    "read_ahead",
+    "reopen",
+    "split_windows",
+    "write_video",
+]

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -29,6 +30,15 @@ def split_windows(stills: Iterable[Still], max_frames: int = 48, max_bytes: int 
         yield Window(held, shot, before)
 
 
+def read_ahead(windows: Iterator[Window]) -> Iterator[Window]:
+    """Decode each window on another thread, while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as ahead:
+        coming = ahead.submit(next, windows, None)
+        while window := coming.result():
+            coming = ahead.submit(next, windows, None)
+            yield window
+
+
 class _Cuts:
     """A cut is a sudden change that motion doesn't explain. Steady turmoil, such as a time-lapse, is none."""
 
@@ -49,7 +59,7 @@ class _Cuts:
 
 def _unexplained(previous: Picture, current: Picture) -> float:
     """Near 0 within a shot and near 1 across a cut: how much detail and colour differ after warping."""
-    warped = Flow(previous, current).warp_thumbnail(previous)
+    warped = Flow.between(previous, current).warp_thumbnail(previous)
     a, b = _detail(warped), _detail(current)
     detail = ((a - b) ** 2).mean() / ((a**2).mean() + (b**2).mean() + 2)
     colour = cv2.absdiff(warped, current).mean()

@@ -1,0 +1,100 @@
+"""The frames between two keyframes: masks are carried there, and segmented anew where that is in doubt."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+from masklet.masks import Mask
+from masklet.networks import Segmenter, View
+from masklet.pictures import box_ious
+from masklet.settings import Preset
+from masklet.staged.carrying import carry
+from masklet.staged.following import SMALL, Follower
+from masklet.staged.motion import Motion
+from masklet.staged.proposals import SURE, main_boxes, remainder, segment
+from masklet.staged.stepping import Steps
+
+_Ends = Mapping[int, tuple[Follower, Follower]]
+"""By tracklet: the object in the first frame of a stretch, and in the last."""
+
+
+class Between:
+    def __init__(self, segmenter: Segmenter, motion: Motion, steps: Steps, preset: Preset) -> None:
+        self._segmenter = segmenter
+        self._motion = motion
+        self._steps = steps
+        self._preset = preset
+
+    def fill(self, first: int, last: int) -> None:
+        """Touches only the frames between the two, so that several stretches can be filled at once."""
+        before, after = self._steps.present[first], self._steps.present[last]
+        self._bridge(first, last, {id: (before[id], after[id]) for id in before if id in after})
+        for id in sorted(before.keys() - after.keys()):
+            self._spread(before[id], range(first, last))
+        for id in sorted(after.keys() - before.keys()):
+            self._spread(after[id], range(last, first, -1))
+
+    def _bridge(self, first: int, last: int, ends: _Ends) -> None:
+        """Carry from both sides. The objects that the sides disagree on share a look at the middle frame."""
+        if last - first < 2:
+            return
+        stills = [self._motion.stills[index] for index in range(first, last + 1)]
+        carried, needs = {}, {}
+        for id, (early, late) in ends.items():
+            carried[id], doubt = carry(stills, early.mask, late.mask, self._preset.carry_pixels)
+            needs[id] = doubt * self._motion.seconds(first, last) * _importance(early, late)
+        middle, offset = (first + last) // 2, (last - first) // 2 - 1
+        doubted = []
+        if max(needs.values(), default=0) > self._preset.patience:
+            doubted = [id for id in ends if needs[id] > self._preset.patience / 2]
+        for id in sorted(ends.keys() - doubted):
+            for index, mask in enumerate(carried[id], first + 1):
+                if mask.area:
+                    self._steps.propagate(index, _at(*ends[id], mask))
+        if not doubted:
+            return
+
+        # An object that both sides lose is looked for where it was.
+        guesses = {
+            id: carried[id][offset] if carried[id][offset].area else ends[id][0].mask for id in doubted
+        }
+        view = self._segmenter.look(self._motion.stills[middle].picture, main_boxes(list(guesses.values())))
+        found = {id: _at(*ends[id], _redrawn(view, guess)) for id, guess in guesses.items()}
+        for follower in found.values():
+            self._steps.propagate(middle, follower)
+        self._bridge(first, middle, {id: (ends[id][0], found[id]) for id in doubted})
+        self._bridge(middle, last, {id: (found[id], ends[id][1]) for id in doubted})
+
+    def _spread(self, follower: Follower, frames: range) -> None:
+        """Carry from one side, as long as the object keeps its colours and no other has its place."""
+        if follower.confidence < SURE:
+            return
+        least = 0.2 * follower.mask.area
+        for source, index in pairwise(frames):
+            warped = self._motion.flow(source, index).warp(follower.mask)
+            mask = remainder(warped, follower.label_scores, self._steps.proposals(index))
+            if (
+                not mask
+                or mask.area < least
+                or not follower.has_colours(self._motion.stills[index].picture, mask)
+            ):
+                return
+            self._steps.propagate(index, follower := replace(follower, mask=mask))
+
+
+def _at(early: Follower, late: Follower, mask: Mask) -> Follower:
+    return replace(early, mask=mask, confidence=(early.confidence + late.confidence) / 2)
+
+
+def _importance(early: Follower, late: Follower) -> float:
+    """1 for a sure object of some size. A speck's mask is as much in doubt after a look as before."""
+    return min(max(early.side, late.side) / SMALL, 1) * max(early.confidence, late.confidence) ** 2
+
+
+def _redrawn(view: View, guess: Mask) -> Mask:
+    """The segmenter's mask from the guess's box, then from its own if that differs, unless it strays."""
+    prompt = main_boxes([guess])
+    (mask,) = segment(view, prompt, [guess])
+    if mask.area and box_ious(prompt, own := main_boxes([mask]))[0, 0] < 0.9:
+        (mask,) = segment(view, own, [guess])
+    return mask if mask.iou(guess) > 0.3 else guess

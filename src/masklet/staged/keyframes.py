@@ -1,0 +1,81 @@
+"""Which frames need the detector, and running it on them ahead of time."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+
+from masklet.masks import Mask
+from masklet.networks import Detections, Detector
+from masklet.pictures import Floats, box_ious
+from masklet.settings import Preset
+from masklet.staged.following import Follower
+from masklet.staged.motion import Motion
+from masklet.staged.proposals import SURE, WEAK, main_boxes, mask_boxes
+
+_SAME_PLACE = 0.4  # box IoU
+_SURPRISING = 0.25  # share of a box
+# Two looks in this long are enough to tell a brief visit from a ghost. Only large objects get more.
+_ANY_SIZE_SECONDS, _LARGE = 0.3, 0.15
+
+
+class Lookout:
+    def __init__(self, detector: Detector, motion: Motion, preset: Preset, executor: Executor) -> None:
+        self._detector = detector
+        self._motion = motion
+        self._preset = preset
+        self._executor = executor
+        self._end = max(motion.stills)
+        self._coming: dict[int, tuple[Future[list[Detections]], int]] = {}
+
+    def furthest(self, here: int) -> int:
+        """The last frame that the next keyframe may be, if anything changes after this one."""
+        later = range(here + 1, self._end + 1)
+        within = (index for index in later if self._motion.seconds(here, index) <= self._preset.most_seconds)
+        return max(within, default=min(here + 1, self._end))
+
+    def calm_until(self, here: int, followers: Sequence[Follower]) -> int:
+        """The last frame that the detector can skip for showing nothing new."""
+        if not self._preset.most_seconds:
+            return here
+        return self._motion.calm_until(here, self._end, [follower.mask for follower in followers])
+
+    def prepare(self, index: int) -> None:
+        """Start the detector on a frame and, to fill its batch, on the likely keyframes after it."""
+        batch: list[int] = []
+        while len(batch) < self._detector.batch_size and index not in self._coming and index not in batch:
+            batch.append(index)
+            index = self.furthest(index)
+        if batch:
+            future = self._executor.submit(self._detector, [self._motion.stills[i].picture for i in batch])
+            self._coming |= {index: (future, place) for place, index in enumerate(batch)}
+
+    def detections(self, index: int) -> Detections:
+        self.prepare(index)
+        future, place = self._coming[index]
+        return future.result()[place]
+
+    def unexplained(
+        self, here: int, aim: int, followers: Sequence[Follower], expected: Sequence[Mask]
+    ) -> bool:
+        """Whether a keyframe is needed between two, since an object has come, gone or outrun the flow.
+
+        A box that the detector only now sees, or now misses, is no such event if its pixels are as they were.
+        """
+        if aim == here + 1 or self._motion.seconds(here, aim) <= self._preset.least_seconds:
+            return False
+        found = self.detections(aim)
+        found = found[found.confidences >= WEAK]
+        met = box_ious(main_boxes(expected), found.boxes) > _SAME_PLACE
+        come = found.boxes[(found.confidences >= SURE) & ~met.any(0)]
+        gone = [
+            f.mask for f, row in zip(followers, met, strict=True) if f.confidence >= SURE and not row.any()
+        ]
+        return self._surprising(here, aim, come) or self._surprising(aim, here, mask_boxes(gone))
+
+    def _surprising(self, source: int, target: int, boxes: Floats) -> bool:
+        motion = self._motion
+        if abs(motion.seconds(source, target)) <= _ANY_SIZE_SECONDS:
+            side = _LARGE * min(motion.stills[target].picture.shape[:2])
+            boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).prod(1) >= side**2]
+        if not len(boxes):
+            return False
+        return bool(motion.surprises(source, target, motion.flow(source, target), boxes).max() > _SURPRISING)

@@ -1,0 +1,69 @@
+"""What moved and what changed among a window's frames, measured on thumbnails when first asked for."""
+
+from functools import reduce
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from masklet.flow import Flow, difference, thumbnail
+from masklet.masks import Mask
+from masklet.pictures import Floats, Picture, crop
+from masklet.windows import Window
+
+_CHANGED = 24  # grey levels: above a codec's noise, and most shadows
+_SPECK, _SHAKE, _SWAY = (np.ones((side, side), np.uint8) for side in (3, 3, 15))
+
+
+class Motion:
+    """Frames go by their index in the video."""
+
+    def __init__(self, window: Window, pixels: int) -> None:
+        self.stills = {still.index: still for still in (window.before, *window.stills) if still}
+        self._thumbnails = {index: thumbnail(still.picture, pixels) for index, still in self.stills.items()}
+        self._flows: dict[tuple[int, int], Flow] = {}
+
+    def seconds(self, first: int, last: int) -> float:
+        return round(self.stills[last].time - self.stills[first].time, 3)
+
+    def flow(self, source: int, target: int) -> Flow:
+        """Through every frame between them, forwards or backwards."""
+        if (source, target) not in self._flows:
+            if abs(target - source) == 1:
+                flow = Flow.between(self._thumbnails[source], self._thumbnails[target])
+            else:
+                way = 1 if target > source else -1
+                flow = reduce(Flow.then, (self.flow(i, i + way) for i in range(source, target, way)))
+            self._flows[source, target] = flow
+        return self._flows[source, target]
+
+    def surprises(self, source: int, target: int, flow: Flow | None, boxes: Floats) -> Floats:
+        """The share of each box in the target frame that the source frame and any flow don't explain."""
+        before, picture = self._thumbnails[source], self._thumbnails[target]
+        changed = difference(flow.warp_thumbnail(before) if flow else before, picture) > _CHANGED
+        scaled = boxes * np.tile(np.divide(picture.shape[1::-1], self.stills[target].picture.shape[1::-1]), 2)
+        corners = np.hstack([np.floor(scaled[:, :2]), np.ceil(scaled[:, 2:])]).astype(int)
+        return np.array([crop(changed, box).mean() for box in corners.tolist()])
+
+    def calm_until(self, first: int, last: int, masks: list[Mask]) -> int:
+        """The last frame up to which nothing can have come into view since `first`, which has these masks.
+
+        That holds while each pixel keeps to the colours that lay around it: close by for the
+        background, and further off for an object, which may move a little.
+        """
+        start = self._thumbnails[first]
+        near = cv2.dilate(self._painted(masks, start), _SWAY)[..., None] > 0
+        low, high = (np.where(near, f(start, _SWAY), f(start, _SHAKE)) for f in (cv2.erode, cv2.dilate))
+        low, high = cv2.subtract(low, (_CHANGED,) * 4), cv2.add(high, (_CHANGED,) * 4)  # type: ignore[call-overload]
+        for index in range(first + 1, last + 1):
+            if cv2.erode(cv2.bitwise_not(cv2.inRange(self._thumbnails[index], low, high)), _SPECK).any():
+                return index - 1
+        return last
+
+    @staticmethod
+    def _painted(masks: list[Mask], like: Picture) -> NDArray[np.uint8]:
+        canvas = np.zeros(like.shape[:2], np.uint8)
+        for mask in masks:
+            whole = mask.to_array().view(np.uint8)
+            canvas[cv2.resize(whole, like.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0] = 1
+        return canvas
