@@ -47,6 +47,12 @@ class Mask:
         return int(np.count_nonzero(self.patch))
 
     @property
+    def is_cut(self) -> bool:
+        """Whether it reaches the frame's edge, so that there may be more of the object."""
+        x0, y0, x1, y1 = self.box
+        return min(x0, y0, self.frame_shape[1] - x1, self.frame_shape[0] - y1) <= 2
+
+    @property
     def centroid(self) -> tuple[float, float]:
         """The centre of mass (x, y), in the coordinates of `box`: a pixel's centre is at a half."""
         moments = cv2.moments(self.patch.view(np.uint8), binaryImage=True)

@@ -16,19 +16,19 @@ class Preset:
     """The heights and widths at which the segmenter may look, as multiples of the size."""
     most_seconds: float
     """The longest that the detector may look away while anything changes."""
-    least_seconds: float
+    least_frames: int
     """Keyframes this close get none between them, whatever came or went."""
     patience: float
-    """The disagreement between two keyframes' masks, times the seconds between, that needs no new mask."""
+    """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
     flow_pixels: int
     carry_pixels: int
 
 
 _OBLONG = (1, 1), (1, 1.5), (1.5, 1)
 PRESETS = {
-    "accurate": Preset(448, _OBLONG, 0, 0, 0, 240 * 427, 0),
-    "balanced": Preset(448, _OBLONG, 0.5, 0.15, 0.05, 180 * 320, 14_000),
-    "fast": Preset(320, ((1, 1),), 0.5, 0.3, 0.12, 135 * 240, 9_000),
+    "accurate": Preset(448, _OBLONG, 0, 1, 0, 240 * 427, 0),
+    "balanced": Preset(448, _OBLONG, 0.5, 3, 0.8, 180 * 320, 14_000),
+    "fast": Preset(320, ((1, 1),), 0.5, 7, 2.0, 135 * 240, 9_000),
 }
 
 

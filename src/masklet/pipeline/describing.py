@@ -62,6 +62,4 @@ class Describer:
 
 def _clarity(mask: Mask) -> float:
     """How good a look at its object a mask gives: better if large, and worse if the frame cuts it."""
-    x0, y0, x1, y1 = mask.box
-    margin = min(x0, y0, mask.frame_shape[1] - x1, mask.frame_shape[0] - y1)
-    return mask.area**0.5 * (1 if margin > 2 else 0.4)
+    return mask.area**0.5 * (0.4 if mask.is_cut else 1)

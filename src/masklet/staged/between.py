@@ -14,6 +14,8 @@ from masklet.staged.motion import Motion
 from masklet.staged.proposals import SURE, main_boxes, remainder, segment
 from masklet.staged.stepping import Steps
 
+_HARMLESS = 0.1  # a disagreement between the two sides that carrying makes up for
+
 _Ends = Mapping[int, tuple[Follower, Follower]]
 """By tracklet: the object in the first frame of a stretch, and in the last."""
 
@@ -41,8 +43,10 @@ class Between:
         stills = [self._motion.stills[index] for index in range(first, last + 1)]
         carried, needs = {}, {}
         for id, (early, late) in ends.items():
-            carried[id], doubt = carry(stills, early.mask, late.mask, self._preset.carry_pixels)
-            needs[id] = doubt * self._motion.seconds(first, last) * _importance(early, late)
+            carried[id], doubt = [early.mask] * (last - first - 1), 0.0
+            if late.mask is not early.mask:
+                carried[id], doubt = carry(stills, early.mask, late.mask, self._preset.carry_pixels)
+            needs[id] = (doubt - _HARMLESS) * (last - first) * _importance(early, late)
         middle, offset = (first + last) // 2, (last - first) // 2 - 1
         doubted = []
         if max(needs.values(), default=0) > self._preset.patience:

@@ -54,7 +54,9 @@ class Follower:
     def detected(self, proposal: Proposal, still: Still, frames: int) -> "Follower":
         """`frames` is how many have passed."""
         earned = 1 if proposal.confidence >= STRONG else proposal.confidence - STRONG
-        kept = 0.85 ** min(frames, 4)
+        kept = 0.85 ** min(frames, 4) * (
+            min(self.mask.area / proposal.mask.area, 1) if self.mask.is_cut else 1
+        )
         return Follower(
             self.tracklet,
             proposal.mask,
@@ -118,6 +120,9 @@ def match(
                 continue
             likeness = follower.likeness(picture, proposal.mask)
             kin = same_kind(follower.label_scores, proposal.label_scores)
+            if follower.mask.is_cut and warped.intersection(proposal.mask) > 0.7 * warped.area:
+                part = follower.likeness(picture, warped)  # the rest of it may only now have come into view
+                likeness, kin = max(likeness, part), kin or part > 0.85
             if overlap > 0.5 or likeness > (0.85 if kin else 1.02) - 0.4 * overlap:
                 standing = 1 + 0.05 * min(follower.credit, 10) + 0.5 * kin
                 weights[j, i] = overlap * likeness**2 * standing

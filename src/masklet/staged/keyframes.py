@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 
+import numpy as np
+
 from masklet.masks import Mask
 from masklet.networks import Detections, Detector
 from masklet.pictures import Floats, box_ious
@@ -60,11 +62,16 @@ class Lookout:
 
         A box that the detector only now sees, or now misses, is no such event if its pixels are as they were.
         """
-        if aim == here + 1 or self._motion.seconds(here, aim) <= self._preset.least_seconds:
+        brief = self._motion.seconds(here, aim) <= _ANY_SIZE_SECONDS
+        if aim - here <= (self._preset.least_frames if brief else 1):
             return False
         found = self.detections(aim)
         found = found[found.confidences >= WEAK]
-        met = box_ious(main_boxes(expected), found.boxes) > _SAME_PLACE
+        picture = self._motion.stills[aim].picture
+        followed = np.array(
+            [f.has_colours(picture, m) for f, m in zip(followers, expected, strict=True)], bool
+        )
+        met = (box_ious(main_boxes(expected), found.boxes) > _SAME_PLACE) & followed[:, None]
         come = found.boxes[(found.confidences >= SURE) & ~met.any(0)]
         gone = [
             f.mask for f, row in zip(followers, met, strict=True) if f.confidence >= SURE and not row.any()

@@ -75,12 +75,12 @@ class Steps:
         self.keyframes.append(index)
         self.followers = []
         found = choose_boxes(found, expected)
-        masks = self._unchanged(index - frames, index, found, followers, expected) if frames > 1 else {}
+        kept = self._unchanged(index - frames, index, found, followers, expected) if frames > 1 else {}
+        masks = dict(kept.values())
         fresh = [j for j in range(len(found)) if j not in masks]
-        awaited = zip(followers, expected, strict=True)
-        fillable = [mask for f, mask in awaited if f.may_fill(still) and mask not in masks.values()]
+        fillable = {i: expected[i] for i, f in enumerate(followers) if f.may_fill(still) and i not in kept}
         view = None
-        if len(boxes := np.vstack([found.boxes[fresh], mask_boxes(fillable)])):
+        if len(boxes := np.vstack([found.boxes[fresh], mask_boxes(list(fillable.values()))])):
             view = self._views[index] = self._segmenter.look(still.picture, boxes)
             masks |= zip(fresh, segment(view, found.boxes[fresh], expected), strict=True)
         proposals = propose(found, [masks[j] for j in range(len(found))], expected)
@@ -91,15 +91,9 @@ class Steps:
         owned = [(followers[matches[j]] if j in matches else None, p) for j, p in enumerate(proposals)]
         owned = [(owner, proposal) for owner, proposal in owned if owner or proposal.confidence >= STRONG]
 
-        for i, follower in enumerate(followers):
-            missed = i not in matches.values() and follower.may_fill(still)
-            if (
-                missed
-                and view
-                and view.covers(mask_boxes([expected[i]])[0])
-                and (mask := self._reclaim(still, view, follower, expected[i], owned))
-            ):
-                self._record(index, follower.filled(mask, frames), Origin.FILLED)
+        for i in sorted(fillable.keys() - matches.values()):
+            if view and (mask := self._reclaim(still, view, followers[i], expected[i], owned)):
+                self._record(index, followers[i].filled(mask, frames), Origin.FILLED)
         for owner, proposal in owned:
             if owner:
                 follower = owner.detected(proposal, still, frames)
@@ -118,18 +112,19 @@ class Steps:
         found: Detections,
         followers: Sequence[Follower],
         expected: Sequence[Mask],
-    ) -> dict[int, Mask]:
-        """By detection, the expected masks that will do as they are: of still objects, and of small ones."""
-        masks: dict[int, Mask] = {}
+    ) -> dict[int, tuple[int, Mask]]:
+        """The followers that need no new mask, being still or tiny, each with its detection and its mask."""
+        kept: dict[int, tuple[int, Mask]] = {}
         if not (followers and len(found)):
-            return masks
+            return kept
         stirred = self._motion.surprises(earlier, index, None, found.boxes)
-        overlaps = box_ious(mask_boxes(expected), found.boxes)
-        for follower, mask, row in zip(followers, expected, overlaps, strict=True):
-            j = int(row.argmax())
-            if row[j] > 0.7 and (follower.side < SMALL / 2 or (row[j] > 0.8 and stirred[j] < 0.002)):
-                masks[j] = mask
-        return masks
+        for i, overlaps in enumerate(box_ious(mask_boxes(expected), found.boxes)):
+            j = int(overlaps.argmax())
+            if overlaps[j] > 0.8 and stirred[j] < 0.002:
+                kept[i] = j, followers[i].mask
+            elif overlaps[j] > 0.7 and followers[i].side < SMALL / 2:
+                kept[i] = j, expected[i]
+        return kept
 
     def _reclaim(
         self,
