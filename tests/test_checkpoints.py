@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from masklet import MaskletError
-from masklet.networks import Checkpoint, Detector, choose_device, devices
+from masklet.networks import Checkpoint, Detector, cache, choose_device, devices
 from masklet.pictures import resize
 from masklet.vocabulary import Vocabulary
 from tests.scenes import HEIGHT, WIDTH, save, scene
@@ -160,3 +160,15 @@ def test_a_gpu_is_chosen_if_pytorch_can_use_it(monkeypatch, gpu, usable, chosen)
     monkeypatch.setattr(devices, "_likely_gpu", lambda: gpu)
     monkeypatch.setattr("torch.cuda.device_count", lambda: usable)
     assert choose_device() == chosen
+
+
+def test_the_cache_drops_the_longest_unused_graphs_and_nothing_else(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    ours = Checkpoint("some/model", "detector").cache
+    folders = [cache.root() / "mine/notes", *(ours / name for name in "abc")]
+    for age, folder in enumerate(folders):
+        folder.mkdir(parents=True)
+        (folder / cache.GRAPH).write_bytes(bytes(100))
+        os.utime(folder, (age, age))
+    cache.use(ours / "a")
+    assert [folder.name for folder in folders if folder.exists()] == ["notes", "a", "c"]

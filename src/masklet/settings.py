@@ -16,19 +16,20 @@ class Preset:
     """The heights and widths at which the segmenter may look, as multiples of the size."""
     most_seconds: float
     """The longest that the detector may look away while anything changes."""
-    least_frames: int
-    """Keyframes this close get none between them, whatever came or went."""
-    patience: float
-    """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
     flow_pixels: int
-    carry_pixels: int
+    least_frames: int = 3
+    """Keyframes this close get none between them, whatever came or went."""
+    patience: float = 1.0
+    """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
+    carry_pixels: int = 28_000
+    """The size of the crops in which masks are carried between keyframes."""
 
 
 _OBLONG = (1, 1), (1, 1.5), (1.5, 1)
 PRESETS = {
-    "accurate": Preset(448, _OBLONG, 0, 1, 0, 240 * 427, 0),
-    "balanced": Preset(448, _OBLONG, 0.5, 3, 0.8, 180 * 320, 14_000),
-    "fast": Preset(320, ((1, 1),), 0.5, 7, 2.0, 135 * 240, 9_000),
+    "accurate": Preset(448, _OBLONG, most_seconds=0, flow_pixels=240 * 427),
+    "balanced": Preset(448, _OBLONG, most_seconds=0.5, flow_pixels=180 * 320),
+    "fast": Preset(320, ((1, 1),), 0.5, 135 * 240, least_frames=7, patience=1.6, carry_pixels=20_000),
 }
 
 

@@ -43,6 +43,9 @@ COMMIT;
 """
 
 
+_TRACK_MASKS = "masks CROSS JOIN spans USING (tracklet) WHERE frame BETWEEN first_frame AND last_frame"
+
+
 class Span(NamedTuple):
     """A range of a tracklet's frames that belongs to a track, and the strength of the link into it."""
 
@@ -120,13 +123,17 @@ class Store:
             self._set(meta)
 
     def finish(self, tracks: Iterable[Track], spans: Iterable[Span], **meta: Any) -> None:
+        """Each track's frames are counted here, since a span may have frames where its object is hidden."""
         rows = [
-            (t.id, t.label, t.confidence, t.first_frame, t.last_frame, t.num_frames, json.dumps(t.scores))
-            for t in tracks
+            (t.id, t.label, t.confidence, t.first_frame, t.last_frame, json.dumps(t.scores)) for t in tracks
         ]
+        counts = f"SELECT count(*), track FROM {_TRACK_MASKS} GROUP BY track"
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO tracks VALUES (?, ?, ?, ?, ?, 0, ?)", rows)
             self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", spans)
+            self._db.executemany(
+                "UPDATE tracks SET num_frames = ? WHERE track = ?", list(self._query(counts))
+            )
             self._set(meta | {"complete": True, "state": None})
 
     def tracks(self) -> Tracks:
@@ -146,9 +153,9 @@ class Store:
         )
 
         def read(start: int, stop: int) -> Iterator[Row]:
-            query = """
-                SELECT frame, track, counts, score, origin FROM masks CROSS JOIN spans USING (tracklet)
-                WHERE frame >= ? AND frame < ? AND frame BETWEEN first_frame AND last_frame ORDER BY frame
+            query = f"""
+                SELECT frame, track, counts, score, origin FROM {_TRACK_MASKS}
+                AND frame >= ? AND frame < ? ORDER BY frame
             """
             for frame, track, counts, score, origin in self._query(query, start, stop):
                 yield Row(frame, track, Rle(counts, height, width), score, Origin(origin))

@@ -43,7 +43,7 @@ class Sighting:
 
 
 Pieces = dict[int, list[Sighting]]
-"""By tracklet, its sightings in consecutive frames of one window."""
+"""By tracklet, its sightings in one window, in order of frame."""
 
 
 class Method(Protocol):

@@ -65,8 +65,11 @@ def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArr
         log.info("Compiling the %s %s for this processor (once)", checkpoint.role, checkpoint.name)
         _convert(checkpoint, source, examples, int8, path)
     cache.use(path.parent)
-    options = {"INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32"}
-    options["CACHE_DIR"] = str(path.parent)  # as compiled for this processor, it loads six times faster
+    options = {
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+        "CACHE_DIR": str(path.parent),  # as compiled for this processor, it loads up to six times faster
+        "ENABLE_CPU_PINNING": False,  # our other threads share the cores
+    }
     request = quiet_openvino().Core().compile_model(path, "CPU", options).create_infer_request()
     busy = threading.Lock()
 

@@ -29,14 +29,11 @@ def make_tracks(
         confidence = summary.confidence / summary.num_detected * vocabulary.membership(detected, classified)
         if summary.num_detected < min(2, num_frames) or confidence < min_confidence or label not in classes:
             continue
-        own = list(_spans(id, chain, tracklets))
-        count = sum(span.last_frame - span.first_frame + 1 for span in own)
         scores = {name: round(float(score), 7) for name, score in zip(vocabulary.classes, fused, strict=True)}
-        weighted = length_weighted(scores, count / num_frames)
-        tracks.append(
-            Track(id, label, confidence, summary.first_frame, summary.last_frame, count, scores, weighted)
-        )
-        spans += own
+        weighted = length_weighted(scores, summary.num_frames / num_frames)
+        extent = summary.first_frame, summary.last_frame, summary.num_frames
+        tracks.append(Track(id, label, confidence, *extent, scores, weighted))
+        spans += _spans(id, chain, tracklets)
     return tracks, spans
 
 

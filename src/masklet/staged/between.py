@@ -43,8 +43,11 @@ class Between:
         stills = [self._motion.stills[index] for index in range(first, last + 1)]
         carried, needs = {}, {}
         for id, (early, late) in ends.items():
-            carried[id], doubt = [early.mask] * (last - first - 1), 0.0
-            if late.mask is not early.mask:
+            if late.mask is early.mask and all(
+                self._motion.is_still(first, s.index, early.mask) for s in stills
+            ):
+                carried[id], doubt = [early.mask] * (last - first - 1), 0.0
+            else:
                 carried[id], doubt = carry(stills, early.mask, late.mask, self._preset.carry_pixels)
             needs[id] = (doubt - _HARMLESS) * (last - first) * _importance(early, late)
         middle, offset = (first + last) // 2, (last - first) // 2 - 1

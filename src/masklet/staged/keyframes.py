@@ -83,6 +83,4 @@ class Lookout:
         if abs(motion.seconds(source, target)) <= _ANY_SIZE_SECONDS:
             side = _LARGE * min(motion.stills[target].picture.shape[:2])
             boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).prod(1) >= side**2]
-        if not len(boxes):
-            return False
-        return bool(motion.surprises(source, target, motion.flow(source, target), boxes).max() > _SURPRISING)
+        return any(motion.surprise(source, target, box) > _SURPRISING for box in boxes)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from masklet.flow import Flow, difference, thumbnail
 from masklet.masks import Mask
-from masklet.pictures import Floats, Picture, crop
+from masklet.pictures import Floats, Picture, crop, grow
 from masklet.windows import Window
 
 _CHANGED = 24  # grey levels: above a codec's noise, and most shadows
@@ -37,13 +37,23 @@ class Motion:
             self._flows[source, target] = flow
         return self._flows[source, target]
 
-    def surprises(self, source: int, target: int, flow: Flow | None, boxes: Floats) -> Floats:
-        """The share of each box in the target frame that the source frame and any flow don't explain."""
-        before, picture = self._thumbnails[source], self._thumbnails[target]
-        changed = difference(flow.warp_thumbnail(before) if flow else before, picture) > _CHANGED
-        scaled = boxes * np.tile(np.divide(picture.shape[1::-1], self.stills[target].picture.shape[1::-1]), 2)
-        corners = np.hstack([np.floor(scaled[:, :2]), np.ceil(scaled[:, 2:])]).astype(int)
-        return np.array([crop(changed, box).mean() for box in corners.tolist()])
+    def surprise(self, source: int, target: int, box: Floats) -> float:
+        """The share of a box in the target frame that the source frame and the flow don't explain."""
+        return self._changed(self.flow(source, target).warp_thumbnail(self._thumbnails[source]), target, box)
+
+    def is_still(self, source: int, target: int, mask: Mask) -> bool:
+        """Whether the pixels around a mask are the same in two frames."""
+        x0, y0, x1, y1 = mask.box
+        around = grow(mask.box, 0.1 * (x1 - x0), 0.1 * (y1 - y0), *mask.frame_shape)
+        return self._changed(self._thumbnails[source], target, np.array(around, float)) < 0.002
+
+    def _changed(self, expected: Picture, target: int, box: Floats) -> float:
+        picture = self._thumbnails[target]
+        low, high = box.reshape(2, 2) * np.divide(
+            picture.shape[1::-1], self.stills[target].picture.shape[1::-1]
+        )
+        region = np.concatenate([np.floor(low), np.ceil(high)]).astype(int).tolist()
+        return float((difference(crop(expected, region), crop(picture, region)) > _CHANGED).mean())
 
     def calm_until(self, first: int, last: int, masks: list[Mask]) -> int:
         """The last frame up to which nothing can have come into view since `first`, which has these masks.

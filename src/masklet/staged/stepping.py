@@ -117,10 +117,9 @@ class Steps:
         kept: dict[int, tuple[int, Mask]] = {}
         if not (followers and len(found)):
             return kept
-        stirred = self._motion.surprises(earlier, index, None, found.boxes)
         for i, overlaps in enumerate(box_ious(mask_boxes(expected), found.boxes)):
             j = int(overlaps.argmax())
-            if overlaps[j] > 0.8 and stirred[j] < 0.002:
+            if overlaps[j] > 0.8 and self._motion.is_still(earlier, index, followers[i].mask):
                 kept[i] = j, followers[i].mask
             elif overlaps[j] > 0.7 and followers[i].side < SMALL / 2:
                 kept[i] = j, expected[i]

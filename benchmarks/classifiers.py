@@ -1,0 +1,44 @@
+"""How often an ImageNet classifier names a true COCO object, among the classes that ImageNet has."""
+
+import time
+
+import numpy as np
+
+import masklet
+from benchmarks import common
+from masklet.networks import Classifier
+from masklet.settings import Settings
+from masklet.video.folders import read_pictures
+from masklet.vocabulary import VOCABULARIES, Vocabulary
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--models", nargs="+", default=[Settings.classifier, "google/vit-base-patch16-224"])
+    options = parser.parse_args()
+    vocabulary = Vocabulary("coco", VOCABULARIES["coco"])
+    known = np.array(vocabulary.classes)[vocabulary.from_imagenet(np.ones(1000)) > 0]
+    objects = []
+    for part in ("train2017", "val2017"):
+        for tracks in masklet.load_all(options.data / f"coco/annotations/instances_{part}.json").values():
+            (frame,) = tracks.frames()
+            (picture,) = read_pictures([options.data / "coco" / part / tracks.video.frame_names[0]])
+            pairs = zip(frame.tracks, frame.masks, strict=True)
+            objects += [
+                (t.label, picture, m.decode()) for t, m in pairs if t.label in known and m.area > 32**2
+            ]
+    rows = []
+    for name in options.models:
+        classifier, start = Classifier(name, "cpu"), time.perf_counter()
+        answers = [
+            vocabulary.from_imagenet(classifier(picture, mask)).argmax() for _, picture, mask in objects
+        ]
+        milliseconds = 1000 * (time.perf_counter() - start) / len(objects)
+        right = np.mean([vocabulary.classes[a] == o[0] for a, o in zip(answers, objects, strict=True)])
+        rows.append((name, 100 * right, round(milliseconds)))
+    print(f"{common.processor()}; {len(objects)} objects\n")
+    common.print_table(("Classifier", "Right (%)", "ms a crop"), rows)
+
+
+if __name__ == "__main__":
+    main()

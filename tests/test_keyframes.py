@@ -1,0 +1,78 @@
+"""The presets that skip frames: where they look, and what they make of the frames between."""
+
+import numpy as np
+import pytest
+
+import masklet
+from masklet.masks import Mask
+from masklet.staged.carrying import carry
+from masklet.tracks import Origin
+from masklet.windows import Still
+from tests import scenes
+from tests.builders import block, contents
+from tests.scenes import HEIGHT, WIDTH, scene, walk
+
+pytestmark = pytest.mark.usefixtures("toy_networks")
+sparse = pytest.mark.parametrize("preset", ["balanced", "fast"])
+
+
+def at(x, y=40):
+    return Mask.from_array(block(x, y, x + 30, y + 40, (HEIGHT, WIDTH)))
+
+
+def detected(tracks):
+    return [frame.index for frame in tracks.frames() if Origin.DETECTED in frame.origins]
+
+
+def panned(frames):
+    return [np.concatenate([f[:8], np.roll(f[8:], 2 * i, 1)]) for i, f in enumerate(frames)]
+
+
+@sparse
+@pytest.mark.parametrize("fps", [10, 30])
+@pytest.mark.parametrize("camera", [list, panned])
+def test_an_object_that_shows_for_half_a_second_is_found_wherever_it_falls(preset, fps, camera):
+    pipeline, length = masklet.Pipeline(preset=preset, fps=fps), fps // 2
+    for start in (1, length - 1, length + 1, 44):
+        frames = camera([scene()] * start + walk("red", [10] * length) + [scene()] * length)
+        (track,) = pipeline.run(frames)
+        assert start <= track.first_frame < track.last_frame < start + length
+        assert track.num_frames >= 0.7 * length
+
+
+@sparse
+def test_a_still_scene_gets_one_look_a_window_and_keeps_its_mask(preset, monkeypatch):
+    looks = []
+    monkeypatch.setattr(scenes.Segmenter, "look", lambda _, p, b: looks.append(b) or scenes._View(p))
+    tracks = masklet.run(walk("blue", [50] * 96), preset=preset)
+    assert (detected(tracks), len(looks)) == ([0, 47, 95], 1)
+    assert contents(tracks)[1][1] == dict.fromkeys(range(96), at(50).encode())
+
+
+@sparse
+def test_an_object_that_shows_in_front_of_a_still_one_is_found(preset):
+    frames = [scene(("blue", 50, 40), *[("red", 56, 44)] * (15 <= i < 27)) for i in range(48)]
+    assert [track.label for track in masklet.run(frames, preset=preset)] == ["car", "person"]
+
+
+@sparse
+def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
+    steady = masklet.run(walk("blue", range(10, 58)), preset=preset)
+    leaping = masklet.run(walk("blue", [*range(10, 30), *range(90, 118)]), preset=preset)
+    assert len(detected(steady)) <= 6
+    assert min(f for f in detected(leaping) if f >= 20) - max(f for f in detected(leaping) if f < 20) <= 7
+    assert len(steady) == len(leaping) == 1
+
+
+def test_a_mask_is_carried_along_a_curve():
+    places = [(40 + 4 * i, 40 + round(10 * np.sin(np.pi * i / 8))) for i in range(9)]
+    stills = [Still(i, i / 24, scene(("blue", *place))) for i, place in enumerate(places)]
+    masks, _ = carry(stills, at(*places[0]), at(*places[-1]), 20_000)
+    assert min(mask.iou(at(*place)) for mask, place in zip(masks, places[1:-1], strict=True)) > 0.9
+
+
+def test_keyframes_that_disagree_are_in_doubt():
+    stills = [Still(i, i / 24, scene(("blue", 50, 40))) for i in range(5)]
+    half = Mask.from_array(block(50, 40, 80, 60, (HEIGHT, WIDTH)))
+    assert carry(stills, at(50), at(50), 20_000)[1] == 0
+    assert carry(stills, at(50), half, 20_000)[1] == pytest.approx(0.5, abs=0.1)
