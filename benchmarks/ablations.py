@@ -1,0 +1,134 @@
+"""AP on `crossings`, and the three ablations of the 2019 winner's Figure 1."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import masklet
+from benchmarks import common
+from masklet.linking import Summary
+from masklet.masks import Mask
+from masklet.networks import Segmenter
+from masklet.pictures import Floats, Picture
+from masklet.pipeline.naming import make_tracks
+from masklet.store import FILE_NAME, Store
+from masklet.tracks import Row, Tracks
+from masklet.video import open_video
+
+SETTINGS = {"preset": "accurate", "vocabulary": "ytvis2019"}
+WEIGHTS = np.linspace(0, 1, 11)
+THRESHOLDS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.2, 0.4, 0.6, 0.8)
+
+
+class FilledBoxes:
+    """A segmenter, and its view, that answer each box with all of its pixels."""
+
+    def look(self, picture: Picture, boxes: Floats) -> "FilledBoxes":
+        self._shape = picture.shape[:2]
+        return self
+
+    def covers(self, box: Floats) -> bool:
+        return True
+
+    def masks(self, boxes: Floats) -> Iterator[list[tuple[Mask, float]]]:
+        for x0, y0, x1, y1 in np.rint(boxes).astype(int).tolist():
+            yield [(Mask.from_patch(np.ones((y1 - y0, x1 - x0), bool), x0, y0, self._shape), 1.0)]
+
+
+class WithMasksFrom(masklet.Pipeline):
+    """SAM looks at a square of this side. With none, a mask is its box."""
+
+    side: int | None = None
+
+    @cached_property
+    def segmenter(self) -> Segmenter | FilledBoxes:
+        side = self.side
+        return Segmenter(self.settings.segmenter, [(side, side)], self.device) if side else FilledBoxes()
+
+
+def ap(truth: Mapping[str, Tracks], predictions: Mapping[str, Tracks]) -> float:
+    return masklet.evaluate(truth, predictions, metrics=["ap"]).overall["AP"]
+
+
+def rescored(
+    pipeline: masklet.Pipeline, folder: Path, weight: float = 0.5, threshold: float = 1e-4
+) -> Tracks:
+    """A stored result's tracks, scored anew from their summaries."""
+    store, settings = Store.open(folder / FILE_NAME), pipeline.settings
+    stored = store.tracks()
+    summaries = {tracklet: Summary.from_bytes(data) for tracklet, data in store.summaries()}
+    length = stored.video.num_frames
+    rules = stored.classes, settings.min_confidence, settings.remember, length
+    tracks = []
+    for track in make_tracks(summaries, pipeline.vocabulary, *rules, classifier_weight=weight)[0]:
+        share = stored[track.id].num_frames / length
+        listed = {label: share * score for label, score in track.scores.items() if share * score > threshold}
+        tracks.append(replace(stored[track.id], benchmark_scores=listed))
+
+    def read(start: int, stop: int) -> Iterator[Row]:
+        for frame in stored.frames(start, stop):
+            yield from (Row(frame.index, *pair) for pair in zip(frame.ids, frame.masks, strict=True))
+
+    return Tracks(stored.video, stored.classes, tracks, read)
+
+
+def by_masks(videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int) -> dict[str, float]:
+    truth = {name: tracks.sample(range(0, tracks.video.num_frames, every)) for name, tracks in truth.items()}
+    figures = {}
+    for source, side in (("filled box", None), ("SAM 512²", 512), ("SAM 1024²", 1024)):
+        pipeline = WithMasksFrom(fps=24 / every, **SETTINGS)
+        pipeline.side = side
+        clips = {
+            name: [s.picture for s in open_video(path).stills()][::every] for name, path in videos.items()
+        }
+        figures[source] = ap(truth, {name: pipeline.run(clip, name=name) for name, clip in clips.items()})
+    return figures
+
+
+def plot(path: Path, weights: list[float], thresholds: list[float], masks: dict[str, float]) -> None:
+    figure = Figure((10, 3), layout="constrained")
+    left, middle, right = figure.subplots(1, 3, sharey=True)
+    left.plot(WEIGHTS, weights, "o-", color="tab:blue")
+    left.set(xlabel="weight of the classifier", ylabel="AP on crossings", ylim=(0, 100))
+    middle.semilogx(THRESHOLDS, thresholds, "o-", color="goldenrod")
+    middle.set(xlabel="least score that is submitted")
+    right.bar_label(right.bar(list(masks), list(masks.values()), color="tab:red"), fmt="%.1f")
+    right.set(xlabel="source of the masks")
+    for axes, default in ((left, 0.5), (middle, 1e-4)):
+        axes.axvline(default, color="grey", linestyle=":", label="default")
+        axes.legend(frameon=False, loc="lower left")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--plot", type=Path, default=Path("docs/ablations.png"))
+    parser.add_argument("--every", type=int, default=3, help="compare the masks' sources on every Nth frame")
+    options = parser.parse_args()
+    annotations, videos = options.data / "crossings/instances.json", common.videos(options.data, "crossings")
+    truth, pipeline = dict(masklet.load_all(annotations)), masklet.Pipeline(**SETTINGS)
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in videos.values():
+            pipeline.run(path, scratch, overlay=False)
+        masklet.export(scratch, submission := Path(scratch, "results.zip"), "ytvis", like=annotations)
+        print(masklet.evaluate(annotations, submission, metrics=["ap"]), end="\n\n", flush=True)
+
+        def varied(**change: float) -> float:
+            return ap(truth, {name: rescored(pipeline, Path(scratch, name), **change) for name in videos})
+
+        weights = [varied(weight=weight) for weight in WEIGHTS]
+        thresholds = [varied(threshold=threshold) for threshold in THRESHOLDS]
+    common.print_table(["Classifier's weight", *WEIGHTS], [["AP", *weights]])
+    common.print_table(["Threshold", *(f"{value:g}" for value in THRESHOLDS)], [["AP", *thresholds]])
+    masks = by_masks(videos, truth, options.every)
+    common.print_table(["Masks", *masks], [["AP", *masks.values()]])
+    plot(options.plot, weights, thresholds, masks)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What starting, the overlay, large frames and a crowd cost."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+import masklet
+from benchmarks import common
+from benchmarks.presets import loaded
+from masklet.pictures import Picture, resize
+from masklet.video import open_video, write_video
+
+FIRST_FRAME = """
+import os, sys, masklet.cli
+masklet.run(sys.argv[1], device="cpu", progress=lambda *_: os._exit(0))
+"""
+
+
+def seconds(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def command_seconds(*arguments: object) -> float:
+    """The median of three."""
+    command = [sys.executable, *map(str, arguments)]
+    return sorted(seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(3))[1]
+
+
+def remade(source: Path, path: Path, change: Callable[[Picture], Picture]) -> Path:
+    """The first two seconds of a video, with each picture changed."""
+    write_video(path, ((s.time, change(s.picture)) for s in islice(open_video(source).stills(), 48)), 24)
+    return path
+
+
+def crowd(picture: Picture) -> Picture:
+    """Thirty copies of the middle of the frame, at 720p."""
+    height, width = picture.shape[:2]
+    middle = picture[height // 8 :, 3 * width // 8 : 11 * width // 16]
+    return np.tile(resize(middle, 240, 128), (3, 10, 1))
+
+
+def main() -> None:
+    videos = common.videos(common.parser(__doc__).parse_args().data, "davis")
+    print(common.processor(), end="\n\n")
+    balanced, fast = loaded("balanced"), loaded("fast")
+    print(f"--help: {command_seconds('-m', 'masklet', '--help'):.2f} s")
+    print(f"First frame: {command_seconds('-c', FIRST_FRAME, videos['hike']):.1f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        some = list(videos.values())[::3]
+        tracking = sum(seconds(fast.run, path, scratch, overlay=False) for path in some)
+        drawing = sum(seconds(fast.run, path, scratch) for path in some)  # finished, so it only draws
+        print(f"The overlay adds {drawing / tracking:.0%} to a fast run\n")
+
+        changes = {
+            "854×480": lambda picture: picture,
+            "1920×1080": lambda picture: resize(picture, 1080, 1920),
+            "3840×2160": lambda picture: resize(picture, 2160, 3840),
+            "30 people, 1280×720": crowd,
+        }
+        rows = []
+        for number, (name, change) in enumerate(changes.items()):
+            clip = remade(videos["hike"], Path(scratch, f"{number}.mp4"), change)
+            times = [seconds(sum, (1 for _ in open_video(clip).stills()))]
+            times.append(seconds(balanced.run, clip, scratch, overlay=False))
+            people = sum(track.label == "person" for track in masklet.load(Path(scratch, clip.stem)))
+            rows.append((name, *(round(1000 * time / 48) for time in times), people))
+    common.print_table(("Footage", "Decoding (ms a frame)", "balanced (ms a frame)", "People found"), rows)
+
+
+if __name__ == "__main__":
+    main()

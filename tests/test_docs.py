@@ -1,0 +1,100 @@
+"""The docs' commands and programs, run as they are written."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import masklet
+from masklet.networks import Detections
+from tests import scenes
+
+ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.usefixtures("toy_networks")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_commands(cli, block):
+    """The shell expands each line. Returns what the last one printed."""
+    for line in block.splitlines():
+        if line.startswith("masklet "):
+            expanded = subprocess.run(
+                ["bash", "-c", f"echo {line}"], capture_output=True, text=True, check=True
+            )
+            status, out, messages = cli(*shlex.split(expanded.stdout)[1:])
+            assert status == 0, f"{line}: {messages}"
+    return out
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def street(folder):
+    """The files that the examples name."""
+    frames = scenes.walk("red", range(20, 60, 4))
+    (folder / "clips").mkdir()
+    for name in ("street", "a", "b", "clips/c"):
+        scenes.save(folder / f"{name}.mp4", frames)
+    truth = masklet.run("street.mp4")
+    for path, format in (("truth.json", "coco"), ("Annotations", "davis"), ("annotations.xml", "cvat")):
+        masklet.export(truth, path, format)
+    return frames
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tracking.md", "docs/formats.md", "docs/scoring.md"])
+def test_the_commands_run(cli, street, page):
+    masklet.run("street.mp4", "out")
+    assert run_commands(cli, "".join(blocks(page, "sh")))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_programs_run(street, page, capsys):
+    exec("".join(blocks(page, "python")), {"frames": street})
+    assert "1 person" in capsys.readouterr().out
+
+
+@pytest.fixture
+def one_object(monkeypatch):
+    """The toy detector sees nothing in real footage, so it is given a box."""
+    scores = np.array([[0.9, 0, 0, 0]], np.float32)
+    found = Detections(np.array([[200, 100, 260, 200]], np.float32), scores.sum(1), scores)
+    monkeypatch.setattr(scenes.Detector, "detect", lambda *_: found)
+    monkeypatch.setattr(scenes, "_pixels", lambda picture, _: np.zeros(picture.shape[:2], bool))
+
+
+def test_a_youtube_vis_download_becomes_a_submission(cli, data, folder, one_object):
+    shutil.copytree(data / "crossings", "valid")
+    out = run_commands(cli, blocks("docs/submissions.md", "sh")[0])
+    assert "AP50" in out
+    assert zipfile.ZipFile("submission.zip").namelist() == ["results.json"]
+    assert all(map(len, masklet.load_all("submission.zip", like="valid/instances.json").values()))
+
+
+def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
+    shutil.copytree(data / "crossings/JPEGImages", "DAVIS/JPEGImages/480p")
+    shutil.copytree(data / "crossings/truth", "DAVIS/Annotations_unsupervised/480p")
+    (folder / "DAVIS/ImageSets/2017").mkdir(parents=True)
+    (folder / "DAVIS/ImageSets/2017/val.txt").write_text("crossing-1\ncrossing-4\n")
+    assert "J&F" in run_commands(cli, blocks("docs/submissions.md", "sh")[1])
+    files = sorted(folder.glob("submission/*/*.png"))
+    assert len(files) == 2 * 72
+    assert 0 < max(np.max(Image.open(file)) for file in files) <= 20
+
+
+def test_every_link_leads_to_a_file():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
