@@ -59,7 +59,7 @@ def seconds_a_frame(path: Path, frames: Sequence[int]) -> float:
     """The mean over these frames of a video, without loading the networks or decoding."""
     _networks()
     stills = islice(open_video(path).stills(), max(frames) + 1)
-    pictures = [still.picture for still in stills if still.index in frames]
+    pictures = [still.picture.copy() for still in stills if still.index in frames]
     start = time.perf_counter()
     for picture in pictures:
         segment(picture, detect(picture)["boxes"])

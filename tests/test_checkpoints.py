@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from masklet import MaskletError
-from masklet.networks import Checkpoint, Detector, cache, choose_device, devices
+from masklet.networks import Checkpoint, Classifier, Detector, cache, choose_device, devices
 from masklet.pictures import resize
 from masklet.vocabulary import Vocabulary
 from tests.scenes import HEIGHT, WIDTH, save, scene
@@ -88,11 +88,8 @@ def test_the_command_takes_another_detector(rt_detr, toy_networks, cli, monkeypa
 
 
 def test_a_checkpoint_of_the_wrong_kind_or_in_pickle_is_refused(rt_detr, tmp_path):
-    with (
-        pytest.raises(MaskletError, match=r"cannot use .* as the classifier"),
-        Checkpoint(str(rt_detr), "classifier").opened() as (sources, folder),
-    ):
-        sources.Classify(folder)
+    with pytest.raises(MaskletError, match=r"cannot use .* as the classifier: Unrecognized configuration"):
+        Classifier(str(rt_detr), "cpu")
     (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(MaskletError, match="no safetensors"):
         Detector(str(tmp_path), 448, "cpu")
@@ -115,17 +112,25 @@ def python(*arguments, **environment):
 
 
 def test_compiling_and_running_report_nothing(rt_detr, tmp_path):
-    """A decoy stands in for OpenVINO's reporting package, and shows whether it was reached."""
-    (tmp_path / "openvino_telemetry.py").write_text("print('reached'); raise ImportError")
+    """In any process, a connection leaves a mark, and so does a decoy for OpenVINO's reporting package."""
     (home := tmp_path / "home").mkdir()
-    assert "reached" in python("-c", "import openvino", PYTHONPATH=tmp_path, HOME=home).stdout
+    marks = tmp_path / "marks"
+    (tmp_path / "openvino_telemetry.py").write_text(f"open({str(marks)!r}, 'a'); raise ImportError")
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import sys
+events = "socket.connect", "socket.getaddrinfo"
+sys.addaudithook(lambda event, _: event in events and open({str(marks)!r}, "a"))
+""")
+    for control in ("import openvino", "import socket; socket.getaddrinfo('127.0.0.1', None)"):
+        python("-c", control, PYTHONPATH=tmp_path, HOME=home)
+        marks.unlink()
     program = """
 import sys, numpy
-sys.addaudithook(lambda event, _: event.startswith(("socket.connect", "socket.getaddrinfo")) and print(event))
 from masklet.networks import Detector
-print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])[0]))
+print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])[0]), "torch" in sys.modules)
 """
-    assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10\n"
+    assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10 False\n"
+    assert not marks.exists()
     assert not (home / "intel").exists()  # where the user's own choice is kept
 
 

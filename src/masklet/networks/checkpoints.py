@@ -3,6 +3,9 @@
 import hashlib
 import json
 import logging
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +16,6 @@ from types import ModuleType
 from typing import Any
 
 from masklet.errors import MaskletError, first_line
-from masklet.files import replacing
 from masklet.networks import cache
 from masklet.networks.telemetry import quiet_hub
 
@@ -50,11 +52,22 @@ class Checkpoint:
         """Labels and input size, kept beside the graphs so that reading them needs no PyTorch."""
         path = self.cache / "card.json"
         if not path.exists():
-            with self.opened() as (sources, folder):
-                card = sources.describe(folder)
-            with replacing(path) as scratch:
-                scratch.write_text(json.dumps(card), encoding="utf-8")
+            self.derive(path)
         return json.loads(path.read_bytes())
+
+    def fetch(self) -> None:
+        """Fail now if the weights will be needed and can't be had."""
+        if not self.cache.exists():
+            _ = self._folder
+
+    def derive(self, path: Path, **graph: Any) -> None:
+        """Have `compiling` write the card, or else the graph that these arguments describe."""
+        command = [sys.executable, "-Pm", "masklet.networks.compiling", self._folder, path, json.dumps(graph)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        done = subprocess.run(list(map(str, command)), env=environment, capture_output=True)
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            raise self._unusable(lines[-1] if done.returncode == 1 else "its compilation was killed")
 
     @contextmanager
     def opened(self) -> Iterator[tuple[ModuleType, Path]]:
@@ -66,7 +79,10 @@ class Checkpoint:
             with sources.hushed():
                 yield sources, folder
         except Exception as error:
-            raise MaskletError(f"cannot use {self.name} as the {self.role}: {first_line(error)}") from error
+            raise self._unusable(first_line(error)) from error
+
+    def _unusable(self, cause: str) -> MaskletError:
+        return MaskletError(f"cannot use {self.name} as the {self.role}: {cause}")
 
     @cached_property
     def _folder(self) -> Path:

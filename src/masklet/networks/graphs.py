@@ -5,14 +5,12 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from masklet.errors import unknown
-from masklet.files import replacing
 from masklet.networks import cache
 from masklet.networks.checkpoints import Checkpoint
 from masklet.networks.telemetry import quiet_openvino
@@ -58,12 +56,13 @@ def cpu_precision() -> str:
 def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]]) -> Graph:
     """Convert once for these input shapes, then load from the cache."""
     precision = cpu_precision()
-    int8 = precision == "int8" and (checkpoint.name, source) in _SURVIVE_INT8
+    quantiser = _SURVIVE_INT8.get((checkpoint.name, source)) if precision == "int8" else None
     shape = "x".join(map(str, examples[0].shape))
-    path = checkpoint.cache / f"{source}-{shape}{'-int8' if int8 else ''}" / cache.GRAPH
+    path = checkpoint.cache / f"{source}-{shape}{'-int8' if quantiser else ''}" / cache.GRAPH
     if not path.exists():
-        log.info("Compiling the %s %s for this processor (once)", checkpoint.role, checkpoint.name)
-        _convert(checkpoint, source, examples, int8, path)
+        log.info("Compiling the %s %s (once): %s", checkpoint.role, checkpoint.name, path.parent.name)
+        inputs = [(example.shape, example.dtype.name) for example in examples]
+        checkpoint.derive(path, source=source, inputs=inputs, quantiser=quantiser)
     cache.use(path.parent)
     options = {
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
@@ -79,28 +78,6 @@ def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArr
         return items[0] if len(items) == 1 else tuple(map(np.concatenate, zip(*items, strict=True)))
 
     return run
-
-
-def _convert(
-    checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]], int8: bool, path: Path
-) -> None:
-    openvino = quiet_openvino()
-    with checkpoint.opened() as (sources, folder):
-        import torch
-
-        with torch.no_grad():
-            model = openvino.convert_model(
-                getattr(sources, source)(folder).eval(),
-                example_input=tuple(map(torch.from_numpy, examples)),
-                input=[example.shape for example in examples],
-            )
-    if int8:
-        from masklet.networks import quantise
-
-        getattr(quantise, _SURVIVE_INT8[checkpoint.name, source])(model)
-    # The XML file appears last, since it is what marks the graph as cached.
-    with replacing(path) as graph, replacing(path.with_suffix(".bin")) as weights:
-        openvino.serialize(model, graph, weights)
 
 
 def torch_graph(checkpoint: Checkpoint, source: str, device: str) -> Graph:

@@ -65,7 +65,7 @@ class Segmenter:
 
     def __init__(self, name: str, shapes: Sequence[tuple[int, int]], device: str) -> None:
         self._checkpoint = Checkpoint(name, "segmenter")
-        self._checkpoint.card  # noqa: B018 - a checkpoint that can't be had fails now, not at the first box
+        self._checkpoint.fetch()
         self._shapes = shapes
         self._device = device
         self._graphs = cache(self._load)

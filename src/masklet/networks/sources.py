@@ -1,6 +1,6 @@
 """The networks as PyTorch modules: tensors in, a tuple of tensors out.
 
-This is the only module that imports transformers or timm, and a CPU run imports it only to compile.
+This is the only module that imports transformers or timm, and a CPU run leaves it to `compiling`.
 Pictures are uint8 RGB of shape (batch, height, width, 3), already at the size that the network sees.
 """
 
