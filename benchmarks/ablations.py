@@ -56,7 +56,11 @@ def ap(truth: Mapping[str, Tracks], predictions: Mapping[str, Tracks]) -> float:
 
 
 def rescored(
-    pipeline: masklet.Pipeline, folder: Path, weight: float = 0.5, threshold: float = 1e-4
+    pipeline: masklet.Pipeline,
+    folder: Path,
+    weight: float = 0.5,
+    threshold: float = 1e-4,
+    label_only: bool = False,
 ) -> Tracks:
     """A stored result's tracks, scored anew from their summaries."""
     store, settings = Store.open(folder / FILE_NAME), pipeline.settings
@@ -68,6 +72,8 @@ def rescored(
     for track in make_tracks(summaries, pipeline.vocabulary, *rules, classifier_weight=weight)[0]:
         share = stored[track.id].num_frames / length
         listed = {label: share * score for label, score in track.scores.items() if share * score > threshold}
+        if label_only:
+            listed = {label: score for label, score in listed.items() if label == track.label}
         tracks.append(replace(stored[track.id], benchmark_scores=listed))
 
     def read(start: int, stop: int) -> Iterator[Row]:
@@ -90,10 +96,13 @@ def by_masks(videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int
     return figures
 
 
-def plot(path: Path, weights: list[float], thresholds: list[float], masks: dict[str, float]) -> None:
+def plot(
+    path: Path, weights: dict[str, list[float]], thresholds: list[float], masks: dict[str, float]
+) -> None:
     figure = Figure((10, 3), layout="constrained")
     left, middle, right = figure.subplots(1, 3, sharey=True)
-    left.plot(WEIGHTS, weights, "o-", color="tab:blue")
+    for (name, values), style in zip(weights.items(), ("o-", "s--"), strict=True):
+        left.plot(WEIGHTS, values, style, color="tab:blue", markersize=4, label=name)
     left.set(xlabel="weight of the classifier", ylabel="AP on crossings", ylim=(0, 100))
     middle.semilogx(THRESHOLDS, thresholds, "o-", color="goldenrod")
     middle.set(xlabel="least score that is submitted")
@@ -121,9 +130,14 @@ def main() -> None:
         def varied(**change: float) -> float:
             return ap(truth, {name: rescored(pipeline, Path(scratch, name), **change) for name in videos})
 
-        weights = [varied(weight=weight) for weight in WEIGHTS]
+        weights = {
+            name: [varied(weight=weight, label_only=only) for weight in WEIGHTS]
+            for name, only in (("every class submitted", False), ("only its label", True))
+        }
         thresholds = [varied(threshold=threshold) for threshold in THRESHOLDS]
-    common.print_table(["Classifier's weight", *WEIGHTS], [["AP", *weights]])
+    common.print_table(
+        ["Classifier's weight", *WEIGHTS], ([name, *values] for name, values in weights.items())
+    )
     common.print_table(["Threshold", *(f"{value:g}" for value in THRESHOLDS)], [["AP", *thresholds]])
     masks = by_masks(videos, truth, options.every)
     common.print_table(["Masks", *masks], [["AP", *masks.values()]])
