@@ -88,8 +88,9 @@ def main() -> None:
             for who in ("masklet", "trackeval"):
                 with common.worker() as worker:
                     job = timed, who, metric, Path(scratch, metric), lengths
-                    runs = [worker.submit(*job).result()]
-                    runs += [worker.submit(*job).result() for _ in range(4 if runs[0][0] < 5 else 0)]
+                    runs = []
+                    while len(runs) < 5 and sum(seconds for seconds, _, _ in runs) < 25:
+                        runs.append(worker.submit(*job).result())
                 best.append(min(runs))
             (ours, memory, figure), (theirs, their_memory, their_figure) = best
             times = f"{ours:.2f}", f"{theirs:.2f}", theirs / ours

@@ -175,8 +175,10 @@ MALFORMED = [
     ("a.json", ytvis(None, [[1, 2, 3, 4, 5, float("nan")]]), "frame 1: a polygon must be"),
     ("a.json", ytvis(None, [[1, 2, 3, 4, 5, 6, 7]]), "frame 1: a polygon must be"),
     ("a.json", ytvis(encoded(COUNTS), encoded(COUNTS[:-3])), "frame 1: the mask's"),
+    ("a.json", ytvis(None, encoded("T^2lL")), "frame 1: .* don't add up"),  # 2500 and -100
     ("a.json", ytvis(None, encoded("é")), "frame 1: the mask's counts are not"),
-    ("a.json", ytvis(None, encoded([2500, -100])), "frame 1: .* don't add up"),
+    ("a.json", ytvis(None, encoded([2500, -100])), "frame 1: .*-100"),
+    ("a.json", ytvis(None, encoded([2500, 100])), "frame 1: .* don't add up"),
     ("a.json", ytvis(None, encoded([0, 10**30])), "annotation 7: frame 1"),
     ("a.json", ytvis(None, encoded([0, 10**10], [10**5, 10**5])), "frame 1: the mask's size is"),
     ("a.json", ytvis(None, None, video={"width": 10**6}), "video 4: .* outside the limit"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import cv2
@@ -140,7 +141,7 @@ class Rle:
     def area(self) -> int:
         return int(coco.area(self.to_coco()))
 
-    def runs(self) -> NDArray[np.int64]:
+    def runs(self) -> NDArray[np.int32]:
         """The lengths that `from_runs` takes."""
         return run_lengths([self.counts])[0]
 
@@ -157,27 +158,28 @@ class Rle:
         return self.decode().to_array()
 
 
-def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.intp], Bools]:
+def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.intp], Bools]:
     """Decompress many RLE strings at once: all their runs, where each one's start, and which are inside.
 
     A value is written in 5-bit groups, lowest first, plus 32 where another follows and plus 48 to print.
     From a string's fourth on, a value is its run's difference from the run two before.
     """
     groups = np.frombuffer("".join(counts).encode("ascii"), np.uint8) - np.uint8(48)
-    string_ends = np.cumsum([len(text) for text in counts]) - 1
+    string_ends = np.fromiter(accumulate(map(len, counts)), np.intp) - 1
     if not all(counts) or groups.max() > 63 or groups[string_ends].max() > 31:
         raise ValueError("not compressed RLE")
-    ends = np.flatnonzero(groups < 32)
-    values = (groups[ends].astype(np.int64) ^ 16) - 16  # the last group holds the sign
-    unfinished = np.flatnonzero(groups[ends - 1] > 31)
-    for back in range(1, 8):
-        values[unfinished] = values[unfinished] << 5 | groups[ends[unfinished] - back] & 31
-        if not len(unfinished := unfinished[groups[ends[unfinished] - back - 1] > 31]):
-            break
-    else:
+    goes_on = groups > 31
+    firsts = np.flatnonzero(np.append(True, ~goes_on[:-1]))
+    # Each group takes in the one after it, then the two after those, then the four. The last holds the sign.
+    values = ((groups & 31).view(np.int8) - ((groups & 48 == 16).view(np.int8) << 5)).astype(np.int32)
+    for reach in (1, 2, 4):
+        values[:-reach] += (values[reach:] << 5 * reach) * goes_on[: len(values[reach:])]
+        goes_on = goes_on[:-reach] & goes_on[reach:]
+    if goes_on.any():
         raise ValueError("not compressed RLE")
+    values = values.take(firsts)
 
-    stops = np.searchsorted(ends, string_ends) + 1
+    stops = np.searchsorted(firsts, string_ends, "right")
     starts = np.concatenate([[0], stops[:-1]])
     # Sum every other value, afresh from each string's first three.
     fresh = np.zeros(len(values), bool)
@@ -185,8 +187,8 @@ def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.in
     for parity in (0, 1):
         lane, restarts = values[parity::2], np.flatnonzero(fresh[parity::2])
         if len(restarts):
-            lane[restarts[1:]] -= np.add.reduceat(lane, restarts)[:-1]
-            np.cumsum(lane, out=lane)
+            lane[restarts[1:]] -= np.add.reduceat(lane, restarts, dtype=np.int32)[:-1]
+            np.add.accumulate(lane, dtype=np.int32, out=lane)
     inside = np.repeat(starts % 2 == 1, stops - starts)
     inside[1::2] ^= True
     return values, starts, inside

@@ -1,9 +1,10 @@
 """What all readers share: naming the place of a fault, limits, and building `Tracks` from loose masks."""
 
 import json
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from math import isfinite
@@ -35,9 +36,17 @@ def at(place: object) -> Iterator[None]:
 
 def parse_json(data: bytes) -> Any:
     try:
-        return json.loads(data)
+        return json.loads(data, object_hook=_packed)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from error
+
+
+def _packed(item: dict[str, Any]) -> dict[str, Any]:
+    """Uncompressed RLE is most of a file, and as lists it would take ten times the memory."""
+    if isinstance(item.get("counts"), list):
+        with suppress(TypeError, OverflowError):  # left for the reader, which knows its place
+            item["counts"] = array("I", item["counts"])
+    return item
 
 
 def frame_size(height: Any, width: Any) -> tuple[int, int]:

@@ -23,20 +23,19 @@ class BadMaskError(ValueError):
 
 def read(values: Sequence[Any], height: int, width: int, place: str) -> list[Rle | None]:
     """One object's COCO segmentations, with None for an absent or empty one. `place` is for warnings."""
-    masks: dict[int, Rle] = {}
+    masks: list[Rle | None] = []
+    texts: dict[int, Rle] = {}  # these are checked all at once, which is quicker
     try:
         for frame, value in enumerate(values):
-            try:
-                if value and (mask := _read(value, height, width, place)):
-                    masks[frame] = mask
-            except (TypeError, ValueError, OverflowError) as error:
-                raise BadMaskError(len(masks), str(error)) from error
-        areas = checked_areas(list(masks.values()))
-    except BadMaskError as error:
-        frame = [*masks, frame][error.position]
+            masks.append(mask := _read(value, height, width, place) if value else None)
+            if mask and isinstance(value, dict) and isinstance(value["counts"], str):
+                texts[frame] = mask
+        for frame, area in zip(texts, checked_areas(list(texts.values())), strict=True):
+            masks[frame] = texts[frame] if area else None
+    except (TypeError, ValueError, OverflowError) as error:
+        frame = list(texts)[error.position] if isinstance(error, BadMaskError) else len(masks)
         raise ValueError(f"frame {frame}: {error}" if len(values) > 1 else str(error)) from error
-    masks = {frame: mask for (frame, mask), area in zip(masks.items(), areas, strict=True) if area}
-    return [masks.get(frame) for frame in range(len(values))]
+    return masks
 
 
 def _read(value: Any, height: int, width: int, place: str) -> Rle | None:
@@ -45,17 +44,18 @@ def _read(value: Any, height: int, width: int, place: str) -> Rle | None:
         usable = [part for part in parts if len(part) >= 6]
         if len(usable) < len(parts):
             log.warning("%s: dropped a polygon with fewer than three points", place)
-        return polygons.rasterise(usable, height, width, place)
+        mask = polygons.rasterise(usable, height, width, place)
+        return mask if mask and mask.area else None
     if not isinstance(value, dict) or not {"size", "counts"} <= value.keys():
         raise ValueError("a segmentation must be polygons, or an RLE with size and counts")
     if list(value["size"]) != [height, width]:
         raise ValueError(f"the mask's size is {value['size']}, but the frame's is {[height, width]}")
     if isinstance(value["counts"], str):
         return Rle(value["counts"], height, width)
-    runs = np.array(value["counts"], np.int64)
-    if runs.ndim != 1 or not ((runs >= 0) & (runs <= height * width)).all() or runs.sum() != height * width:
+    runs = np.asarray(value["counts"], np.uint32)  # refuses a negative or an enormous one
+    if runs.ndim != 1 or runs.sum(dtype=np.int64) != height * width:
         raise ValueError(f"the mask's run lengths don't add up to {width}×{height}")
-    return Rle.from_runs(runs, height, width)
+    return Rle.from_runs(runs, height, width) if np.count_nonzero(runs[1::2]) else None
 
 
 def checked_areas(masks: Sequence[Rle]) -> list[int]:
@@ -74,10 +74,10 @@ def checked_areas(masks: Sequence[Rle]) -> list[int]:
                 raise BadMaskError(position, str(cause)) from error
         raise
     totals = np.array([mask.height * mask.width for mask in masks])
-    wrong = (np.add.reduceat(runs, starts) != totals) | (np.minimum.reduceat(runs, starts) < 0)
+    wrong = np.add.reduceat(runs.view(np.uint32), starts, dtype=np.int64) != totals  # a negative run is huge
     if wrong.any():
         mask = masks[wrong.argmax()]
         raise BadMaskError(
             int(wrong.argmax()), f"the mask's run lengths don't add up to {mask.width}×{mask.height}"
         )
-    return np.add.reduceat(runs * inside, starts).tolist()
+    return np.add.reduceat(runs * inside, starts, dtype=np.int32).tolist()

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco
 
-from masklet.metrics.overlaps import Bools, Numbers, Overlaps
+from masklet.metrics.overlaps import Bools, Numbers
 from masklet.tracks import Tracks
 
 # Both grids divide their interval, as the official code does: repeated addition gives other floats.
@@ -32,28 +33,22 @@ class Ranking:
     @classmethod
     def by_class(cls, truth: Tracks, predicted: Tracks, names: Mapping[str, str]) -> Iterator["Ranking"]:
         """`names` gives the truth's class for each of the predictions'."""
-        ious, true_areas, areas = _track_ious(truth, predicted)
-        true_areas = np.array(
-            [area if t.area is None else t.area for t, area in zip(truth, true_areas, strict=True)]
-        )
-        crowd = np.array([track.crowd for track in truth], bool)
+        trues, tracks = _Tube.of(truth), _Tube.of(predicted)
         listed = defaultdict(list)
-        for row, track in enumerate(predicted):
+        for track, tube in zip(predicted, tracks, strict=True):
             for label, score in track.benchmark_scores.items():
-                listed[names.get(label)].append((score, row))
+                listed[names.get(label)].append((score, tube))
         for label in truth.classes:
-            columns = [column for column, track in enumerate(truth) if track.label == label]
+            ours = [(track, tube) for track, tube in zip(truth, trues, strict=True) if track.label == label]
             best = sorted(listed[label], key=lambda entry: -entry[0])[:_MAX_PREDICTIONS]
-            if columns or best:
-                rows = [row for _, row in best]
-                table = ious[rows][:, columns]
-                outcomes = [
-                    _match(table, crowd[columns], true_areas[columns], areas[rows], *s)
-                    for s in _SIZES.values()
-                ]
-                yield cls(
-                    label, np.array([score for score, _ in best]), *map(np.array, zip(*outcomes, strict=True))
-                )
+            if ours or best:
+                ious = _track_ious([tube for _, tube in best], [tube for _, tube in ours])
+                crowd = np.array([track.crowd for track, _ in ours], bool)
+                true_areas = np.array([tube.mean_area if t.area is None else t.area for t, tube in ours])
+                areas = np.array([tube.mean_area for _, tube in best])
+                outcomes = [_match(ious, crowd, true_areas, areas, *size) for size in _SIZES.values()]
+                scores = np.array([score for score, _ in best])
+                yield cls(label, scores, *map(np.array, zip(*outcomes, strict=True)))
 
     @staticmethod
     def figures(parts: "list[Ranking]") -> dict[str, float]:
@@ -75,33 +70,47 @@ class Ranking:
         return {name: 100 * float(value) for name, value in (precisions | recalls).items()}
 
 
-def _track_ious(truth: Tracks, predicted: Tracks) -> tuple[Numbers, Numbers, Numbers]:
-    """(predicted, true) IoUs over all frames, and each true and each predicted track's mean area."""
-    overlaps = Overlaps.measure(truth, predicted, disjoint=False)
-    true_track = np.searchsorted([track.id for track in truth], overlaps.true_tracks)
-    track = np.searchsorted([track.id for track in predicted], overlaps.predicted_tracks)
-    true_areas, areas = _areas(truth), _areas(predicted)
-    both = true_areas[overlaps.trues] + areas[overlaps.predictions]
-    shared = np.zeros((len(predicted), len(truth)))
-    pixels = np.round(both * overlaps.ious / (1 + overlaps.ious))  # exact, being a whole number
-    np.add.at(shared, (track[overlaps.predictions], true_track[overlaps.trues]), pixels)
-    true_totals, totals = (
-        np.bincount(true_track, true_areas, len(truth)),
-        np.bincount(track, areas, len(predicted)),
-    )
-    return (
-        shared / np.maximum(totals[:, None] + true_totals - shared, 1),
-        true_totals / [max(t.num_frames, 1) for t in truth],
-        totals / [max(t.num_frames, 1) for t in predicted],
-    )
+class _Tube:
+    """A track's masks, as pycocotools takes them, and their areas, by frame."""
+
+    def __init__(self, masks: dict[int, dict[str, Any]]) -> None:
+        self.masks = masks
+        batches = (
+            list(masks.values())[start : start + 255] for start in range(0, len(masks), 255)
+        )  # its limit
+        areas = [area for batch in batches for area in coco.area(batch).tolist()]
+        self.areas = dict(zip(masks, areas, strict=True))
+        self.volume = sum(areas)
+        self.mean_area = self.volume / max(len(areas), 1)
+
+    def may_match(self, other: "_Tube") -> bool:
+        """Whether the areas alone allow an IoU of a half."""
+        most = sum(min(area, other.areas.get(frame, 0)) for frame, area in self.areas.items())
+        return 3 * most >= self.volume + other.volume
+
+    @classmethod
+    def of(cls, tracks: Tracks) -> "list[_Tube]":
+        masks: dict[int, dict[int, dict[str, Any]]] = {track.id: {} for track in tracks}
+        for frame in tracks.frames():
+            for track, mask in zip(frame.tracks, frame.masks, strict=True):
+                masks[track.id][frame.index] = mask.to_coco()
+        return list(map(cls, masks.values()))
 
 
-def _areas(tracks: Tracks) -> Numbers:
-    masks = [mask.to_coco() for frame in tracks.frames() for mask in frame.masks]
-    # pycocotools takes at most 255 at a time.
-    return np.concatenate(
-        [[], *(coco.area(masks[start : start + 255]) for start in range(0, len(masks), 255))]
-    )
+def _track_ious(tubes: Sequence[_Tube], trues: Sequence[_Tube]) -> Numbers:
+    """(predicted, true): the shared pixels of all frames over the joint ones, where that may be a match."""
+    ious = np.zeros((len(tubes), len(trues)))
+    for column, true in enumerate(trues):
+        shared = [0] * len(tubes)
+        possible = [row for row, tube in enumerate(tubes) if tube.may_match(true)]
+        for frame, mask in true.masks.items():
+            if rows := [row for row in possible if frame in tubes[row].masks]:
+                # Against a crowd, pycocotools gives the share of each mask that lies inside.
+                shares = coco.iou([tubes[row].masks[frame] for row in rows], [mask], [1]).tolist()
+                for row, (share,) in zip(rows, shares, strict=True):
+                    shared[row] += round(share * tubes[row].areas[frame])
+        ious[:, column] = [n / max(t.volume + true.volume - n, 1) for n, t in zip(shared, tubes, strict=True)]
+    return ious
 
 
 def _match(
@@ -110,13 +119,14 @@ def _match(
     """Each prediction in turn takes the best free truth, at all thresholds at once."""
     unscored = crowd | (true_areas < least) | (true_areas > most)
     hits = np.zeros((len(_THRESHOLDS), len(ious)), bool)
-    ignored = np.tile((areas < least) | (areas > most), (len(_THRESHOLDS), 1))
+    ignored = hits | (areas < least) | (areas > most)
     free = np.ones((len(_THRESHOLDS), len(crowd)), bool)
     for row in np.flatnonzero(ious.max(1, initial=0) >= _THRESHOLDS[0]):
         # The last in this order wins: a scored truth before any other, then by IoU, then the later one.
         order = np.lexsort((ious[row], ~unscored))[::-1]
         eligible = (free & (ious[row] >= _THRESHOLDS[:, None]))[:, order]
-        matched = np.flatnonzero(eligible.any(1))
+        if not len(matched := eligible.any(1).nonzero()[0]):
+            continue
         taken = order[eligible[matched].argmax(1)]
         hits[matched, row], ignored[matched, row] = ~unscored[taken], unscored[taken]
         free[matched, taken] = crowd[taken]

@@ -1,4 +1,4 @@
-"""One pass over a video's masks, giving the table of overlaps that AP, HOTA and CLEAR are computed from."""
+"""One pass over a video's masks, giving the table of overlaps that HOTA and CLEAR are computed from."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Overlaps:
     ious: Numbers
 
     @classmethod
-    def measure(cls, truth: Tracks, predicted: Tracks, *, disjoint: bool) -> "Overlaps":
+    def measure(cls, truth: Tracks, predicted: Tracks) -> "Overlaps":
         true_frames: list[int] = []
         true_tracks: list[int] = []
         predicted_tracks: list[int] = []
@@ -57,8 +57,8 @@ class Overlaps:
         pairs: list[tuple[int, int, float]] = []
         for true, frame in zip(truth.frames(), predicted.frames(), strict=True):
             if frame.tracks:
-                rows = _ious(frame, true, with_itself=disjoint)
-                if disjoint and any(any(row[len(row) - len(rows) :][:i]) for i, row in enumerate(rows)):
+                rows = _ious(frame, true, with_itself=True)
+                if any(any(row[len(row) - len(rows) :][:i]) for i, row in enumerate(rows)):
                     rows = _ious(frame := without_overlaps(frame, true), true, with_itself=False)
                 count, first = len(true.tracks), len(true_tracks)
                 for p, row in enumerate(rows, len(predicted_tracks)):

@@ -91,7 +91,7 @@ def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iter
         yield from (("jf", part.label, part) for part in ObjectScore.by_object(truth, predicted))
     if "hota" not in metrics and "clear" not in metrics:
         return
-    overlaps = Overlaps.measure(truth, predicted, disjoint=True)
+    overlaps = Overlaps.measure(truth, predicted)
     for label in truth.classes if has_classes else (None,):
         true_ids = [track.id for track in truth if not track.crowd and label in (None, track.label)]
         ids = [track.id for track in predicted if label in (None, names.get(track.label))]
