@@ -258,6 +258,14 @@ class Tracks:
         """The same tracks, told more about their video."""
         return Tracks(video, self.classes, self, self._read)
 
+    def masks_by_track(self) -> dict[int, dict[int, Rle]]:
+        """All masks at once: by id, then by frame."""
+        masks: dict[int, dict[int, Rle]] = {id: {} for id in self._tracks}
+        for row in self._read(0, self.video.num_frames):
+            if row.track in masks:
+                masks[row.track][row.frame] = row.mask
+        return masks
+
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Every frame from `start` up to but not including `stop`, empty ones too."""
         indices = range(self.video.num_frames)[start:stop]

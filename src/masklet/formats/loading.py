@@ -1,8 +1,10 @@
 """Telling which format a path holds, and reading it."""
 
+import gc
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +107,17 @@ def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
     return {file.stem: partial(mots.read, file) for file in list_files(path, [".txt"])}
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A document has no cycles, but the collector would search it again and again as it grows."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
+
+
+@_uncollected()
 def _read_json(path: Path, like: ytvis.Index | None) -> Videos:
     with at(path):
         document = parse_json(_unzip(path) if path.suffix.lower() == ".zip" else path.read_bytes())

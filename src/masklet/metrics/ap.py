@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco
 
+from masklet.masks import Rle
 from masklet.metrics.overlaps import Bools, Numbers
 from masklet.tracks import Tracks
 
@@ -33,7 +33,7 @@ class Ranking:
     @classmethod
     def by_class(cls, truth: Tracks, predicted: Tracks, names: Mapping[str, str]) -> Iterator["Ranking"]:
         """`names` gives the truth's class for each of the predictions'."""
-        trues, tracks = _Tube.of(truth), _Tube.of(predicted)
+        trues, tracks = (list(map(_Tube, side.masks_by_track().values())) for side in (truth, predicted))
         listed = defaultdict(list)
         for track, tube in zip(predicted, tracks, strict=True):
             for label, score in track.benchmark_scores.items():
@@ -46,9 +46,8 @@ class Ranking:
                 crowd = np.array([track.crowd for track, _ in ours], bool)
                 true_areas = np.array([tube.mean_area if t.area is None else t.area for t, tube in ours])
                 areas = np.array([tube.mean_area for _, tube in best])
-                outcomes = [_match(ious, crowd, true_areas, areas, *size) for size in _SIZES.values()]
                 scores = np.array([score for score, _ in best])
-                yield cls(label, scores, *map(np.array, zip(*outcomes, strict=True)))
+                yield cls(label, scores, *_match(ious, crowd, true_areas, areas))
 
     @staticmethod
     def figures(parts: "list[Ranking]") -> dict[str, float]:
@@ -73,12 +72,11 @@ class Ranking:
 class _Tube:
     """A track's masks, as pycocotools takes them, and their areas, by frame."""
 
-    def __init__(self, masks: dict[int, dict[str, Any]]) -> None:
-        self.masks = masks
-        batches = (
-            list(masks.values())[start : start + 255] for start in range(0, len(masks), 255)
-        )  # its limit
+    def __init__(self, masks: Mapping[int, Rle]) -> None:
+        encoded = [mask.to_coco() for mask in masks.values()]
+        batches = (encoded[start : start + 255] for start in range(0, len(masks), 255))  # its limit
         areas = [area for batch in batches for area in coco.area(batch).tolist()]
+        self.masks = dict(zip(masks, encoded, strict=True))
         self.areas = dict(zip(masks, areas, strict=True))
         self.volume = sum(areas)
         self.mean_area = self.volume / max(len(areas), 1)
@@ -87,14 +85,6 @@ class _Tube:
         """Whether the areas alone allow an IoU of a half."""
         most = sum(min(area, other.areas.get(frame, 0)) for frame, area in self.areas.items())
         return 3 * most >= self.volume + other.volume
-
-    @classmethod
-    def of(cls, tracks: Tracks) -> "list[_Tube]":
-        masks: dict[int, dict[int, dict[str, Any]]] = {track.id: {} for track in tracks}
-        for frame in tracks.frames():
-            for track, mask in zip(frame.tracks, frame.masks, strict=True):
-                masks[track.id][frame.index] = mask.to_coco()
-        return list(map(cls, masks.values()))
 
 
 def _track_ious(tubes: Sequence[_Tube], trues: Sequence[_Tube]) -> Numbers:
@@ -113,24 +103,23 @@ def _track_ious(tubes: Sequence[_Tube], trues: Sequence[_Tube]) -> Numbers:
     return ious
 
 
-def _match(
-    ious: Numbers, crowd: Bools, true_areas: Numbers, areas: Numbers, least: float, most: float
-) -> tuple[Bools, Bools, int]:
-    """Each prediction in turn takes the best free truth, at all thresholds at once."""
-    unscored = crowd | (true_areas < least) | (true_areas > most)
-    hits = np.zeros((len(_THRESHOLDS), len(ious)), bool)
+def _match(ious: Numbers, crowd: Bools, true_areas: Numbers, areas: Numbers) -> tuple[Bools, Bools, Numbers]:
+    """Each prediction in turn takes the best free truth, at all sizes and thresholds at once."""
+    least, most = np.array(list(_SIZES.values())).T[..., None, None]
+    unscored = crowd | (true_areas < least) | (true_areas > most)  # (sizes, 1, trues)
+    hits = np.zeros((len(_SIZES), len(_THRESHOLDS), len(ious)), bool)
     ignored = hits | (areas < least) | (areas > most)
-    free = np.ones((len(_THRESHOLDS), len(crowd)), bool)
+    free = np.ones((len(_SIZES), len(_THRESHOLDS), len(crowd)), bool)
     for row in np.flatnonzero(ious.max(1, initial=0) >= _THRESHOLDS[0]):
-        # The last in this order wins: a scored truth before any other, then by IoU, then the later one.
-        order = np.lexsort((ious[row], ~unscored))[::-1]
-        eligible = (free & (ious[row] >= _THRESHOLDS[:, None]))[:, order]
-        if not len(matched := eligible.any(1).nonzero()[0]):
-            continue
-        taken = order[eligible[matched].argmax(1)]
-        hits[matched, row], ignored[matched, row] = ~unscored[taken], unscored[taken]
-        free[matched, taken] = crowd[taken]
-    return hits, ignored, int((~unscored).sum())
+        # The highest merit wins: a scored truth before any other, then by IoU, then the later one.
+        ranks = np.argsort(np.argsort(ious[row], kind="stable")) + 1
+        merit = (free & (ious[row] >= _THRESHOLDS[:, None])) * (ranks + len(crowd) * ~unscored)
+        sizes, thresholds = np.nonzero(merit.max(2))
+        taken = merit[sizes, thresholds].argmax(1)
+        ignored[sizes, thresholds, row] = unscored[sizes, 0, taken]
+        hits[sizes, thresholds, row] = ~unscored[sizes, 0, taken]
+        free[sizes, thresholds, taken] = crowd[taken]
+    return hits, ignored, (~unscored).sum((1, 2))
 
 
 def _precision(videos: Sequence[Ranking], size: int) -> Numbers:
