@@ -67,6 +67,11 @@ def test_a_byte_order_mark_changes_nothing(load, encoding):
     assert contents(load(cvat(polygon_track()), "a.xml", encoding)) == {1: ("café", {1: rle(SQUARE)})}
 
 
+def test_whole_numbers_may_have_a_point(load):
+    mask = {"size": [40.0, 60.0], "counts": rle(SQUARE).runs().astype(float).tolist()}
+    assert contents(load(ytvis(None, mask, id=7.0, video_id=4.0))) == {7: ("café", {1: rle(SQUARE)})}
+
+
 def test_mots_from_windows(load):
     text = f"0 1001 1 40 60 {COUNTS} \r\n\r\n2\t1001\t1\t40\t60\t{COUNTS}"
     assert contents(load(text, "a.txt", "utf-8-sig")) == {1001: ("car", {0: rle(SQUARE), 2: rle(SQUARE)})}

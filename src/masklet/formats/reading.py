@@ -95,7 +95,7 @@ def first_folder(*candidates: Path) -> Path | None:
 
 @dataclass
 class Draft:
-    """A track as a reader collects it. Its `id` is kept if it is a number that no earlier draft has."""
+    """A track as a reader collects it. Its `id` is kept if it is a whole number that no earlier draft has."""
 
     id: Any
     scores: dict[str, float]
@@ -118,7 +118,8 @@ def assemble(
     tracks: dict[int, Track] = {}
     rows = [Row(frame, None, mask) for frame, mask in ignore]
     for draft in drafts:
-        id = draft.id if isinstance(draft.id, int) and draft.id not in tracks else next(spare)
+        whole = isinstance(draft.id, int | float) and draft.id % 1 == 0
+        id = int(draft.id) if whole and draft.id not in tracks else next(spare)
         label = max(draft.scores, key=draft.scores.__getitem__)
         score, masks = draft.scores[label], draft.masks
         extent = min(masks, default=0), max(masks, default=-1), len(masks)
