@@ -60,6 +60,7 @@ def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArr
     shape = "x".join(map(str, examples[0].shape))
     path = checkpoint.cache / f"{source}-{shape}{'-int8' if quantiser else ''}" / cache.GRAPH
     if not path.exists():
+        checkpoint.fetch()
         log.info("Compiling the %s %s (once): %s", checkpoint.role, checkpoint.name, path.parent.name)
         inputs = [(example.shape, example.dtype.name) for example in examples]
         checkpoint.derive(path, source=source, inputs=inputs, quantiser=quantiser)
