@@ -63,6 +63,13 @@ def test_a_run_leaves_a_store_two_tables_and_an_overlay(cli, clip, tmp_path):
         assert still.picture[45:75, x + 5 : x + 25].mean((0, 1)) == pytest.approx(tint, abs=8)
 
 
+def test_the_demo_says_which_file_to_play(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(scenes, "COLOURS", {})  # so that it is quick
+    status, out, _ = cli("demo", "-o", tmp_path)
+    overlay = tmp_path / "bikes/overlay.mp4"
+    assert (status, f"Play {overlay}" in out, overlay.exists()) == (0, True, True)
+
+
 def test_an_empty_scene_is_a_valid_result_in_every_export(cli, tmp_path):
     assert cli("run", save(tmp_path / "still.mp4", [scene()]), "-o", tmp_path / "out")[0] == 0
     assert rows(tmp_path / "out/still/tracks.csv") == []

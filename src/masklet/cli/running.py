@@ -75,7 +75,8 @@ def run(
             failed += 1
     if failed and len(videos) > 1:
         complain(f"{failed} of {len(videos)} videos failed")
-    raise typer.Exit(bool(failed))
+    if failed:
+        raise typer.Exit(1)
 
 
 def demo(
