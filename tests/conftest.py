@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,11 +14,11 @@ quiet_hub()  # some tests import transformers themselves
 
 
 @pytest.fixture
-def data():
+def data(request):
     """The folder of annotated footage that docs/development.md describes."""
     if not (folder := os.environ.get("MASKLET_TEST_DATA")):
         pytest.skip("MASKLET_TEST_DATA does not name a folder of annotated footage")
-    return Path(folder)
+    return request.config.invocation_params.dir / folder  # tests may change directory
 
 
 @pytest.fixture
