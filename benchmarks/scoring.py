@@ -27,9 +27,8 @@ def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
     """
     random, shapes = np.random.default_rng(0), []
     for tracks in masklet.load_all(data / "crossings").values():
-        for track in tracks:
-            frames = tracks.select([track.id]).frames(track.first_frame)
-            masks = [frame.masks[0].to_array().view(np.uint8) for frame in frames if frame]
+        for by_frame in tracks.masks_by_track().values():
+            masks = [mask.to_array().view(np.uint8) for mask in by_frame.values()]
             shapes.append([Mask.from_array(cv2.resize(mask, (1280, 720))).encode() for mask in masks[:28]])
     for number in range(300):
         names = [f"{frame:05d}.jpg" for frame in range(28)]
@@ -40,9 +39,8 @@ def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
         ]
         truth, guesses = assemble(video, CLASSES, drafts), []
         for guess in (perturbed(truth, [number, attempt]) for attempt in range(5)):
-            for track in guess:
-                masks = {frame.index: frame.masks[0] for frame in guess.select([track.id]).frames() if frame}
-                guesses.append(Draft(None, dict(track.scores), masks))
+            masks = guess.masks_by_track()
+            guesses += [Draft(None, dict(track.scores), masks[track.id]) for track in guess]
         yield truth, assemble(video, CLASSES, guesses[:10])
 
 

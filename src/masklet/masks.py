@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco
 
-from masklet.pictures import Box
+from masklet.pictures import Box, grow
 
 Bools = NDArray[np.bool_]
 
@@ -58,6 +58,12 @@ class Mask:
         """The centre of mass (x, y), in the coordinates of `box`: a pixel's centre is at a half."""
         moments = cv2.moments(self.patch.view(np.uint8), binaryImage=True)
         return self.x + 0.5 + moments["m10"] / self.area, self.y + 0.5 + moments["m01"] / self.area
+
+    @property
+    def loose_box(self) -> Box:
+        """The box with a tenth of its size added on each side, within the frame."""
+        height, width = self.patch.shape
+        return grow(self.box, 0.1 * width, 0.1 * height, *self.frame_shape)
 
     def main_box(self, share: float = 0.15) -> Box:
         """The box around the parts that have at least this share of the largest one's area."""

@@ -5,7 +5,7 @@ import numpy as np
 from masklet.masks import Mask
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
-from masklet.pictures import Floats, Picture, crop, grow, resize
+from masklet.pictures import Floats, Picture, crop, resize
 
 _GREY = 124  # close to ImageNet's mean colour, which normalises to zero
 
@@ -19,8 +19,7 @@ class Classifier:
 
     def __call__(self, picture: Picture, mask: Mask) -> Floats:
         """The probabilities of ImageNet's 1,000 classes."""
-        x0, y0, x1, y1 = mask.box
-        around = crop(picture, grow(mask.box, 0.1 * (x1 - x0), 0.1 * (y1 - y0), *mask.frame_shape))
+        around = crop(picture, mask.loose_box)
         return self._graph(resize(_square(around), 224, 224)[None])[0][0]
 
 

@@ -83,4 +83,4 @@ class Lookout:
         if abs(motion.seconds(source, target)) <= _ANY_SIZE_SECONDS:
             side = _LARGE * min(motion.stills[target].picture.shape[:2])
             boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).prod(1) >= side**2]
-        return any(motion.surprise(source, target, box) > _SURPRISING for box in boxes)
+        return any(share > _SURPRISING for share in motion.surprises(source, target, boxes))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from masklet.flow import Flow, difference, thumbnail
 from masklet.masks import Mask
-from masklet.pictures import Floats, Picture, crop, grow
+from masklet.pictures import Floats, Picture, crop
 from masklet.windows import Window
 
 _CHANGED = 24  # grey levels: above a codec's noise, and most shadows
@@ -37,15 +37,16 @@ class Motion:
             self._flows[source, target] = flow
         return self._flows[source, target]
 
-    def surprise(self, source: int, target: int, box: Floats) -> float:
-        """The share of a box in the target frame that the source frame and the flow don't explain."""
-        return self._changed(self.flow(source, target).warp_thumbnail(self._thumbnails[source]), target, box)
+    def surprises(self, source: int, target: int, boxes: Floats) -> list[float]:
+        """The share of each box in the target frame that the source frame and the flow don't explain."""
+        if not len(boxes):
+            return []  # without measuring any flow
+        expected = self.flow(source, target).warp_thumbnail(self._thumbnails[source])
+        return [self._changed(expected, target, box) for box in boxes]
 
     def is_still(self, source: int, target: int, mask: Mask) -> bool:
         """Whether the pixels around a mask are the same in two frames."""
-        x0, y0, x1, y1 = mask.box
-        around = grow(mask.box, 0.1 * (x1 - x0), 0.1 * (y1 - y0), *mask.frame_shape)
-        return self._changed(self._thumbnails[source], target, np.array(around, float)) < 0.002
+        return self._changed(self._thumbnails[source], target, np.array(mask.loose_box, float)) < 0.002
 
     def _changed(self, expected: Picture, target: int, box: Floats) -> float:
         picture = self._thumbnails[target]
