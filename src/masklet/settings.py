@@ -17,9 +17,9 @@ class Preset:
     most_seconds: float
     """The longest that the detector may look away while anything changes."""
     flow_pixels: int
-    least_frames: int = 3
+    least_frames: int = 4
     """Keyframes this close get none between them, whatever came or went."""
-    patience: float = 1.0
+    patience: float = 2.5
     """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
     carry_pixels: int = 28_000
     """The size of the crops in which masks are carried between keyframes."""
@@ -29,7 +29,7 @@ _OBLONG = (1, 1), (1, 1.5), (1.5, 1)
 PRESETS = {
     "accurate": Preset(448, _OBLONG, most_seconds=0, flow_pixels=240 * 427),
     "balanced": Preset(448, _OBLONG, most_seconds=0.5, flow_pixels=180 * 320),
-    "fast": Preset(320, ((1, 1),), 0.5, 135 * 240, least_frames=7, patience=1.6, carry_pixels=20_000),
+    "fast": Preset(320, ((1, 1),), 0.5, 135 * 240, least_frames=7, carry_pixels=20_000),
 }
 
 

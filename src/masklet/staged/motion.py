@@ -75,6 +75,8 @@ class Motion:
     def _painted(masks: list[Mask], like: Picture) -> NDArray[np.uint8]:
         canvas = np.zeros(like.shape[:2], np.uint8)
         for mask in masks:
-            whole = mask.to_array().view(np.uint8)
-            canvas[cv2.resize(whole, like.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0] = 1
+            scale = np.divide(like.shape[:2], mask.frame_shape)[::-1]
+            to_canvas = np.column_stack([np.diag(scale), scale * (mask.x, mask.y)])
+            patch = mask.patch.view(np.uint8)
+            canvas |= cv2.warpAffine(patch, to_canvas, like.shape[1::-1], flags=cv2.INTER_NEAREST)
         return canvas
