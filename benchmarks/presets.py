@@ -9,19 +9,30 @@ from pathlib import Path
 import numpy as np
 
 import masklet
-from benchmarks import common, stock
+from benchmarks import common, meter, stock
 from masklet.settings import PRESETS
 
 SETS = ("davis", "crossings", "six-people")
+GRAPHS = {
+    "Detect": "Detector",
+    "Encode": "SAM's encoder",
+    "Decode": "SAM's decoder",
+    "Classify": "Classifier",
+    "Embed": "Appearance",
+}
 
 
 @cache
 def loaded(preset: str) -> masklet.Pipeline:
-    pipeline = masklet.Pipeline(preset=preset, device="cpu")
+    """A preset may be followed by a size, as in balanced:640."""
+    meter.install()
+    preset, _, size = preset.partition(":")
+    pipeline = masklet.Pipeline(preset=preset, size=int(size) if size else None, device="cpu")
     pipeline.load()
     pipeline.detector([np.zeros((360, 640, 3), np.uint8)])
     for height, width in ((100, 100), (500, 2000), (2000, 500)):  # each shape of view
         pipeline.segmenter.look(np.zeros((height, width, 3), np.uint8), np.array([[0, 0, width, height]]))
+    meter.reset()
     return pipeline
 
 
@@ -64,6 +75,7 @@ def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
             seconds["stock"] += length * workers["stock"].submit(stock.seconds_a_frame, path, sample).result()
             frames += length
         memory = {preset: workers[preset].submit(common.peak_gigabytes).result() for preset in presets}
+        spent = {preset: workers[preset].submit(meter.seconds).result() for preset in presets}
 
     print(f"{name}: {frames} frames; the stock baseline takes {seconds['stock'] / frames:.2f} s a frame\n")
     lines, by_video = zip(*(accuracy(data, name, output / preset) for preset in presets), strict=True)
@@ -72,13 +84,19 @@ def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
         for p, line in zip(presets, lines, strict=True)
     )
     common.print_table(("Preset", "ms a frame", "× stock", "Peak GB", "Accuracy"), rows)
+    for preset, parts in spent.items():
+        parts["rest"] = seconds[preset] - sum(parts.values())
+    rows = (
+        (p, *(round(1000 * spent[p].get(part, 0) / frames) for part in (*GRAPHS, "rest"))) for p in presets
+    )
+    common.print_table(("ms a frame", *GRAPHS.values(), "The rest"), rows)
     if by_video[0]:
         common.print_table(("J&F", *presets), ((video, *(jf[video] for jf in by_video)) for video in videos))
 
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
+    parser.add_argument("--presets", nargs="+", default=list(PRESETS), help="such as fast or balanced:640")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
     options = parser.parse_args()

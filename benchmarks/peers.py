@@ -1,0 +1,142 @@
+"""Accuracy against speed: the presets beside the stock baseline with ByteTrack, and SAM 2.1 on video."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+import masklet
+from benchmarks import common, stock
+from benchmarks.presets import loaded
+from masklet.formats.reading import Draft, assemble
+from masklet.masks import Mask
+from masklet.pictures import Picture
+from masklet.settings import PRESETS, Settings
+from masklet.tracks import NO_CLASS
+from masklet.video import open_video
+
+CLIPS = ("hike", "dog-agility", "soccerball", "crossing-1")  # slow, quick, small, and three that cross
+
+Found = Iterator[tuple[int, int, NDArray[np.bool_]]]
+"""Each mask, after its frame and its track."""
+
+
+def bytetrack(pictures: Sequence[Picture]) -> Found:
+    """With default settings, under which a track has no id in its first frame."""
+    import supervision
+    import trackers
+
+    tracker = trackers.ByteTrackTracker()
+    for frame, picture in enumerate(pictures):
+        found = stock.detect(picture)
+        masks = stock.segment(picture, found["boxes"])
+        tracked = tracker.update(supervision.Detections(found["boxes"], masks, found["scores"]))
+        for id, mask in zip(tracked.tracker_id, tracked.mask if len(tracked) else (), strict=True):
+            if id >= 0:
+                yield frame, int(id), mask
+
+
+@cache
+def _sam_video() -> tuple[Any, Any]:
+    import transformers
+
+    kinds = transformers.Sam2VideoProcessor, transformers.Sam2VideoModel
+    return tuple(kind.from_pretrained(Settings.segmenter) for kind in kinds)
+
+
+def sam_video(pictures: Sequence[Picture]) -> Found:
+    """It follows the first frame's detections above 0.9, since each object adds to every frame's cost."""
+    found = stock.detect(pictures[0])
+    boxes = found["boxes"][found["scores"] > 0.9].tolist()
+    if not boxes:
+        return
+    processor, model = _sam_video()
+    session = processor.init_video_session(video=np.stack(pictures))
+    processor.add_inputs_to_inference_session(session, 0, list(range(len(boxes))), input_boxes=[boxes])
+    for output in model.propagate_in_video_iterator(session, start_frame_idx=0):
+        (masks,) = processor.post_process_masks([output.pred_masks], [pictures[0].shape[:2]])
+        yield from ((output.frame_idx, id, mask[0].numpy()) for id, mask in enumerate(masks))
+
+
+PEERS: dict[str, Callable[[Sequence[Picture]], Found]] = {
+    "stock + ByteTrack": bytetrack,
+    "SAM 2.1 video": sam_video,
+}
+
+
+def _track(contender: str, pictures: Sequence[Picture], truth: masklet.Tracks) -> masklet.Tracks:
+    if contender in PRESETS:
+        return loaded(contender).run(pictures, name=truth.video.name)
+    drafts: dict[int, Draft] = {}
+    for frame, id, pixels in PEERS[contender](pictures):
+        if pixels.any():
+            drafts.setdefault(id, Draft(id + 1, {NO_CLASS: 1.0})).add(frame, Mask.from_array(pixels).encode())
+    return assemble(truth.video, [NO_CLASS], drafts.values())
+
+
+def measure(contender: str, data: Path, clips: Sequence[str], frames: int) -> tuple[float, dict[str, float]]:
+    """Frames a second with the networks loaded and the frames decoded, and J&F by clip and overall."""
+    truths, seconds = {}, 0.0
+    if contender in PRESETS:
+        loaded(contender)
+    else:
+        stock.detect(np.zeros((480, 854, 3), np.uint8))
+        _sam_video()
+    with tempfile.TemporaryDirectory() as scratch:
+        for clip in clips:
+            name = "crossings" if clip.startswith("crossing") else "davis"
+            pictures = [
+                s.picture for s in islice(open_video(common.videos(data, name)[clip]).stills(), frames)
+            ]
+            truths[clip] = masklet.load(data / name / "truth" / clip).sample(range(len(pictures)))
+            start = time.perf_counter()
+            tracks = _track(contender, pictures, truths[clip])
+            seconds += time.perf_counter() - start
+            masklet.export(tracks, scratch, "davis", overwrite=True)
+        report = masklet.evaluate(truths, scratch, metrics=["jf"])
+    figures = {clip: report.by_video[clip]["J&F"] for clip in clips} | {"All": report.overall["J&F"]}
+    return sum(truth.video.num_frames for truth in truths.values()) / seconds, figures
+
+
+def plot(path: Path, points: dict[str, tuple[float, float]]) -> None:
+    figure = Figure((6.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    ours = [points[preset] for preset in PRESETS]
+    axes.semilogx(*zip(*ours, strict=True), "o-", color="tab:blue", label="masklet")
+    axes.semilogx(*zip(*(points[peer] for peer in PEERS), strict=True), "s", color="grey", label="peers")
+    for name, point in points.items():
+        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(0.14, 0.25)
+    axes.set(xlabel="frames a second on two cores", ylabel="J&F")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower center", ncols=2)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--clips", nargs="+", default=CLIPS, help="of davis or crossings")
+    parser.add_argument("--frames", type=int, default=24, help="how many of each clip's first frames")
+    parser.add_argument("--plot", type=Path, default=Path("docs/peers.png"))
+    options = parser.parse_args()
+    print(common.processor(), end="\n\n")
+    results = {}
+    for contender in (*PEERS, *PRESETS):
+        with common.worker() as worker:
+            job = worker.submit(measure, contender, options.data, options.clips, options.frames)
+            results[contender] = job.result()
+    rows = ((name, f"{rate:.2f}", *figures.values()) for name, (rate, figures) in results.items())
+    common.print_table(("J&F", "Frames a second", *options.clips, "All"), rows)
+    plot(options.plot, {name: (rate, figures["All"]) for name, (rate, figures) in results.items()})
+
+
+if __name__ == "__main__":
+    main()
