@@ -93,7 +93,7 @@ def measure(contender: str, data: Path, clips: Sequence[str], frames: int) -> tu
         for clip in clips:
             name = "crossings" if clip.startswith("crossing") else "davis"
             pictures = [
-                s.picture for s in islice(open_video(common.videos(data, name)[clip]).stills(), frames)
+                s.picture.copy() for s in islice(open_video(common.videos(data, name)[clip]).stills(), frames)
             ]
             truths[clip] = masklet.load(data / name / "truth" / clip).sample(range(len(pictures)))
             start = time.perf_counter()
@@ -109,15 +109,17 @@ def plot(path: Path, points: dict[str, tuple[float, float]]) -> None:
     figure = Figure((6.4, 3.2), layout="constrained")
     axes = figure.subplots()
     ours = [points[preset] for preset in PRESETS]
-    axes.semilogx(*zip(*ours, strict=True), "o-", color="tab:blue", label="masklet")
-    axes.semilogx(*zip(*(points[peer] for peer in PEERS), strict=True), "s", color="grey", label="peers")
+    axes.semilogx(*zip(*ours, strict=True), "o-", color="tab:blue")
+    axes.semilogx(*zip(*(points[peer] for peer in PEERS), strict=True), "s", color="grey")
     for name, point in points.items():
-        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
+        axes.annotate(
+            f"masklet {name}" if name in PRESETS else name, point, (4, 6), textcoords="offset points"
+        )
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(0.14, 0.25)
+    axes.margins(0.1, 0.2)
+    axes.set_xlim(right=4 * max(rate for rate, _ in ours))
     axes.set(xlabel="frames a second on two cores", ylabel="J&F")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower center", ncols=2)
     figure.savefig(path, dpi=110)
 
 

@@ -78,5 +78,5 @@ class Motion:
             scale = np.divide(like.shape[:2], mask.frame_shape)[::-1]
             to_canvas = np.column_stack([np.diag(scale), scale * (mask.x, mask.y)])
             patch = mask.patch.view(np.uint8)
-            canvas |= cv2.warpAffine(patch, to_canvas, like.shape[1::-1], flags=cv2.INTER_NEAREST)
+            canvas[cv2.warpAffine(patch, to_canvas, like.shape[1::-1], flags=cv2.INTER_NEAREST) > 0] = 1
         return canvas

@@ -1,0 +1,41 @@
+"""What `--size` buys: how small a walker may be in a 1080p frame and still be found."""
+
+from itertools import islice
+
+import numpy as np
+
+import masklet
+from benchmarks import common
+from masklet.pictures import Picture, resize
+from masklet.video import open_video
+
+HEIGHTS = (96, 64, 48, 40, 32, 24)  # of the walker, in pixels
+CLIPS = ("hike", "lucia", "rollerblade")
+
+
+def far_off(picture: Picture, scale: float) -> Picture:
+    """The scene shrunk into the middle of a grey frame."""
+    small = resize(picture, *(round(scale * side) for side in picture.shape[:2]))
+    spare = np.subtract((1080, 1920, 3), small.shape)
+    return np.pad(small, np.column_stack([spare // 2, spare - spare // 2]), constant_values=128)
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[448, 640])
+    options = parser.parse_args()
+    pipelines = {size: masklet.Pipeline(size=size, classes=["person"]) for size in options.sizes}
+    found = {size: dict.fromkeys(HEIGHTS, 0) for size in options.sizes}
+    for clip in CLIPS:
+        stills = list(islice(open_video(common.videos(options.data, "davis")[clip]).stills(), 20, 23))
+        _, top, _, bottom = next(masklet.load(options.data / "davis/truth" / clip).frames(20)).boxes[0]
+        for height in HEIGHTS:
+            frames = [far_off(still.picture, height / (bottom - top)) for still in stills]
+            for size, pipeline in pipelines.items():
+                found[size][height] += len(pipeline.run(frames)) > 0
+    header = f"Found, of {len(CLIPS)}", *(f"{height} px" for height in HEIGHTS)
+    common.print_table(header, ((f"`--size {size}`", *row.values()) for size, row in found.items()))
+
+
+if __name__ == "__main__":
+    main()
