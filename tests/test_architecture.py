@@ -6,15 +6,16 @@ from pathlib import Path
 import masklet
 
 LAYERS = [
-    {"errors", "files", "pictures"},
+    {"ahead", "errors", "files", "pictures"},
     {"masks", "settings", "vocabulary"},
     {"tracks", "colours", "flow"},
     {"windows"},
     {"store", "video", "metrics"},
     {"formats", "render"},
     {"evaluation", "networks", "linking"},
-    {"staged"},
+    {"staged", "hevis"},
     {"pipeline"},
+    {"training"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -37,7 +38,11 @@ def test_imports_point_downwards():
             package, *rest = module.split(".")
             if package == "masklet" and rest and rest[0] != own:
                 assert height[rest[0]] < height[own], f"{path} imports {module}"
-            assert package not in ("torch", "transformers", "timm") or own == "networks", path
+            assert package not in ("torch", "transformers", "timm") or own in (
+                "networks",
+                "hevis",
+                "training",
+            ), path
             assert package not in ("openvino", "huggingface_hub") or path.name == "telemetry.py", path
 
 

@@ -3,7 +3,7 @@ import pytest
 from timm.data import ImageNetInfo
 
 from masklet import MaskletError
-from masklet.vocabulary import VOCABULARIES, Vocabulary, translation
+from masklet.vocabulary import VOCABULARIES, Vocabulary, find_class, translation
 from masklet.vocabulary.concepts import IMAGENET
 
 COCO = VOCABULARIES["coco"]
@@ -76,4 +76,4 @@ def test_a_detector_with_other_labels_brings_its_own_vocabulary():
 
 def test_an_unknown_class_gets_a_suggestion():
     with pytest.raises(MaskletError, match="unknown class 'persons'; did you mean person"):
-        Vocabulary(None, COCO).find("persons")
+        find_class("persons", COCO)

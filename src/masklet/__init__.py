@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from masklet.pipeline import Pipeline, run
     from masklet.settings import Settings
     from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
+    from masklet.training import train
 
 __all__ = [
     "Frame",
@@ -32,9 +33,10 @@ __all__ = [
     "load",
     "load_all",
     "run",
+    "train",
 ]
 
-_MODULES = ("errors", "settings", "tracks", "metrics", "formats", "evaluation", "pipeline")
+_MODULES = ("errors", "settings", "tracks", "metrics", "formats", "evaluation", "pipeline", "training")
 
 
 def __getattr__(name: str) -> Any:

@@ -88,9 +88,9 @@ def _align(truth: Tracks, predicted: Tracks) -> tuple[Tracks, Tracks]:
         longer = max(truth.video, predicted.video, key=lambda video: video.num_frames)
         truth, predicted = _lengthened(truth, longer), _lengthened(predicted, longer)
     elif truth.video.open_ended:
-        truth = _fitted(truth, predicted.video)
+        truth = fitted(truth, predicted.video)
     elif predicted.video.open_ended:
-        predicted = _fitted(predicted, truth.video)
+        predicted = fitted(predicted, truth.video)
 
     ours, theirs = truth.video, predicted.video
     if ours.num_frames < theirs.num_frames and (ours.frame_names or ours.frame_numbers):
@@ -125,7 +125,7 @@ def _lengthened(tracks: Tracks, like: VideoInfo, extra: int = 0) -> Tracks:
     return tracks.with_video(replace(tracks.video, height=size.height, width=size.width, times=times))
 
 
-def _fitted(tracks: Tracks, video: VideoInfo) -> Tracks:
+def fitted(tracks: Tracks, video: VideoInfo) -> Tracks:
     """MOTS frames count from 1 if frame 0 is empty, and the video's files or its length say so."""
     late = all(track.first_frame for track in tracks)
     if late and (video.counts_from_one or tracks.video.num_frames == video.num_frames + 1):

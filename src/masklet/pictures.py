@@ -14,6 +14,9 @@ Floats = NDArray[np.floating[Any]]
 Box = tuple[int, int, int, int]
 """(x0, y0, x1, y1) in pixels from the top left corner; x1 and y1 lie just outside it."""
 
+# A frame is stretched to the nearest of these, so that all frame sizes share a few graphs.
+_ASPECTS = (1, 4 / 3, 16 / 9, 7 / 3, 10 / 3)
+
 
 def resize(picture: Picture, height: int, width: int) -> Picture:
     """Stretch to the given size, without aliasing where it shrinks."""
@@ -22,6 +25,24 @@ def resize(picture: Picture, height: int, width: int) -> Picture:
         picture, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     )
     return np.asarray(resized, np.uint8)
+
+
+def network_shape(height: int, width: int, size: float) -> tuple[int, int]:
+    """The height and width to stretch a frame to: multiples of 32, the shorter about `size`."""
+    actual = max(height, width) / min(height, width)
+    aspect = min(_ASPECTS, key=lambda option: abs(np.log(option / actual)))
+    short, long = (32 * round(side / 32) for side in (size, size * aspect))
+    return (short, long) if width >= height else (long, short)
+
+
+def enlarge(plane: Floats, region: Box, box: Box) -> Floats:
+    """Of a coarse map that covers a region of the frame, the part in a box, with a value for each pixel."""
+    steps = np.divide(plane.shape[::-1], np.subtract(region[2:], region[:2]))
+    to_plane = np.column_stack([np.diag(steps), (np.subtract(box[:2], region[:2]) + 0.5) * steps - 0.5])
+    size, flags = (box[2] - box[0], box[3] - box[1]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.asarray(
+        cv2.warpAffine(plane, to_plane, size, flags=flags, borderMode=cv2.BORDER_REPLICATE), np.float32
+    )
 
 
 def crop(picture: NDArray[Any], box: Box) -> NDArray[Any]:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from masklet.cli import exchanging, running
+from masklet.cli import exchanging, running, training
 from masklet.cli.printing import MessageHandler, complain
 from masklet.errors import MaskletError
 
@@ -18,6 +18,7 @@ app.command()(running.demo)
 app.command()(running.run)
 app.command()(exchanging.export)
 app.command("eval")(exchanging.evaluate)
+app.command()(training.train)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -43,11 +43,11 @@ def progress_bar(name: str) -> Iterator["Progress"]:
     )
     live = _messages.is_terminal
     with progress.Progress(*columns, console=_messages, transient=True, disable=not live) as bar:
-        task = bar.add_task(_plain(name), total=None)
+        task = bar.add_task(_plain(name), total=None, stage=None)
 
         def update(stage: str, done: int, total: int | None) -> None:
-            if done == 1:
-                bar.reset(task)
+            if stage != bar.tasks[0].fields["stage"]:
+                bar.reset(task, completed=done, stage=stage)
             total = total and max(total, done)
             bar.update(task, description=f"{_plain(name)}: {stage}", completed=done, total=total)
             if not live and stage == "tracking" and done % max((total or 5000) // 10, 50) == 0:
@@ -56,12 +56,16 @@ def progress_bar(name: str) -> Iterator["Progress"]:
         yield update
 
 
+def print_line(text: str) -> None:
+    print(_plain(text))
+
+
 def print_tracks(tracks: "Tracks", place: object) -> None:
     from collections import Counter
 
     counts = ", ".join(f"{n} {label}" for label, n in Counter(t.label for t in tracks).most_common())
     video = tracks.video
-    print(_plain(f"{video.name}: {counts or 'no objects'} in {video.num_frames} frames -> {place}"))
+    print_line(f"{video.name}: {counts or 'no objects'} in {video.num_frames} frames -> {place}")
     shown = sorted(
         sorted(tracks, key=lambda track: -track.saliency)[:_MAX_TRACKS], key=lambda track: track.id
     )

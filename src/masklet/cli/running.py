@@ -13,6 +13,7 @@ from masklet.settings import PRESETS, Settings
 
 _DEFAULT = Settings()
 _NETWORKS = "Networks (a name on the Hugging Face hub, or a folder)"
+_MODEL = "A trained model, in place of the detector and the segmenter"
 
 Output = Annotated[Path, Option("--output", "-o", help="Each video gets a folder of its name in this one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a result that is there already.")]
@@ -40,6 +41,12 @@ def run(
         str, Option(help="An ImageNet model.", rich_help_panel=_NETWORKS)
     ] = _DEFAULT.classifier,
     reid: Annotated[str, Option(help="Tells objects apart.", rich_help_panel=_NETWORKS)] = _DEFAULT.reid,
+    model: Annotated[Path | None, Option(help="A folder from masklet train.", rich_help_panel=_MODEL)] = None,
+    sampling: Annotated[str | None, Option(help="dense or sparse clips.", rich_help_panel=_MODEL)] = None,
+    multi_scale: Annotated[
+        bool | None,
+        Option("--multi-scale/--single-scale", help="Look at three sizes.", rich_help_panel=_MODEL),
+    ] = None,
 ) -> None:
     """Find every object in videos, with its masks, a lasting id and a class."""
     from masklet.pipeline import Pipeline
@@ -58,6 +65,9 @@ def run(
         segmenter=segmenter,
         classifier=classifier,
         reid=reid,
+        model=model,
+        sampling=sampling,
+        multi_scale=multi_scale,
     )
     videos = find_videos(inputs)
     if len(videos) > 1:

@@ -69,13 +69,15 @@ def _video(name: str, images: list[Entry], path: Path) -> VideoInfo:
     if len(sizes) > 1:
         raise ValueError("they are not all of one size")
     first = _file(images[0])
-    folders = [
-        (root / first).parent for root in (path.parent / "images", path.parent) if (root / first).is_file()
-    ]
-    names = [_file(image).name for image in images]
-    return VideoInfo(
-        name, *sizes.pop(), reading.even_times(len(images)), names, reading.first_folder(*folders)
+    split = path.stem.rpartition("_")[2]  # COCO keeps annotations/instances_val2017.json beside val2017/
+    roots = (
+        top / below
+        for top in (path.parent, path.absolute().parent.parent)
+        for below in ("images", "", split, f"images/{split}")
     )
+    folder = next(((root / first).parent for root in roots if (root / first).is_file()), None)
+    names = [_file(image).name for image in images]
+    return VideoInfo(name, *sizes.pop(), reading.even_times(len(images)), names, folder)
 
 
 def write(job: Job) -> None:

@@ -1,7 +1,7 @@
 """DAVIS: a folder a video, and in it a PNG of ids for each frame."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ VOID = 255
 _MAX_VALUES = 1000  # in one frame; a photograph or a soft matte has more
 
 # Pascal VOC's: an id's bits are dealt out to red, green and blue, from their top bits down.
-_PALETTE = [
+PALETTE = [
     sum((id >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
     for id in range(256)
     for channel in range(3)
@@ -32,8 +32,11 @@ _PALETTE = [
 
 
 def read(folder: Path) -> Tracks:
+    return read_maps(folder.resolve().name, list_files(folder, [".png"]))
+
+
+def read_maps(name: str, files: Sequence[Path]) -> Tracks:
     """Each value or colour but black is an object. In a palette file, 255 is void."""
-    files = list_files(folder, [".png"])
     drafts: dict[Any, Draft] = {}
     void, size = [], None
     for frame, file in enumerate(files):
@@ -52,7 +55,7 @@ def read(folder: Path) -> Tracks:
         drafts[255].id = 1
     assert size
     times, names = reading.even_times(len(files)), [file.name for file in files]
-    return assemble(VideoInfo(folder.resolve().name, *size, times, names), [NO_CLASS], drafts.values(), void)
+    return assemble(VideoInfo(name, *size, times, names), [NO_CLASS], drafts.values(), void)
 
 
 def _objects(image: Image.Image) -> Iterator[tuple[Any, Mask]]:
@@ -98,6 +101,6 @@ def write(job: Job) -> None:
                 mask = rle.decode()
                 crop(canvas, mask.box)[mask.patch] = value
             image = Image.fromarray(canvas)
-            image.putpalette(_PALETTE)
+            image.putpalette(PALETTE)
             image.save(job.path(file_name(video.name), f"{video.frame_stem(frame.index)}.png"))
         job.write_pictures(video, "JPEGImages")

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from masklet.errors import MaskletError
-from masklet.formats import coco, cvat, davis, mots, ytvis
+from masklet.formats import coco, cvat, davis, mots, voc, ytvis
 from masklet.formats.reading import at, parse_json
 from masklet.store import FILE_NAME, Store
 from masklet.tracks import Tracks
@@ -54,7 +54,7 @@ def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
 
 
 def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None) -> Videos:
-    """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS folders, MOTS text or CVAT XML.
+    """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOTS text or CVAT XML.
 
     YouTube-VIS results hold only ids, so they need the annotation file that they are `like`.
     """
@@ -98,6 +98,8 @@ def _result_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
 
 
 def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
+    if (path / voc.OBJECTS).is_dir():
+        return voc.readers(path)
     if list_files(path, [".png"]):
         return {path.resolve().name: partial(davis.read, path)}
     if folders := [folder for folder in _folders_in(path) if list_files(folder, [".png"])]:

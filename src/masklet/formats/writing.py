@@ -11,7 +11,7 @@ from PIL import Image
 
 from masklet.errors import MaskletError
 from masklet.tracks import Tracks, VideoInfo
-from masklet.video import reopen
+from masklet.video import read_frames
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,8 @@ class Job:
         """Save the video's frames as JPEG files, if they were asked for."""
         if not self.images:
             return
-        footage = reopen(video)
-        by_name = bool(video.frame_names and footage.frame_names)
-        keys = video.frame_names if by_name else map(video.frame_number, range(video.num_frames))
-        wanted = dict(zip(keys or (), names or self.picture_names(video), strict=True))
-        for still in footage.stills():
-            if name := wanted.pop(still.name if by_name else still.index, None):
-                if still.picture.shape[:2] != (video.height, video.width):
-                    raise MaskletError(f"the frames of {video.source} are not {video.width}×{video.height}")
-                Image.fromarray(still.picture).save(self.path(folder, name), "JPEG", quality=95)
-            if not wanted:
-                return
-        raise MaskletError(f"{video.source} has no frame {next(iter(wanted))}")
+        for name, picture in zip(names or self.picture_names(video), read_frames(video), strict=True):
+            Image.fromarray(picture).save(self.path(folder, name), "JPEG", quality=95)
 
 
 def file_name(text: str) -> str:

@@ -6,10 +6,9 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -31,6 +30,8 @@ class Checkpoint:
 
     name: str
     role: str
+    sources: str = "masklet.networks.sources"
+    """The module whose classes make PyTorch modules of its folder."""
 
     @cached_property
     def identity(self) -> str:
@@ -58,34 +59,31 @@ class Checkpoint:
     def fetch(self) -> None:
         """Fail now if the weights will be needed and can't be had."""
         if not self.cache.exists():
-            _ = self._folder
+            _ = self.folder
 
     def derive(self, path: Path, **graph: Any) -> None:
         """Have `compiling` write the card, or else the graph that these arguments describe."""
-        command = [sys.executable, "-Pm", "masklet.networks.compiling", self._folder, path, json.dumps(graph)]
+        command = [sys.executable, "-Pm", "masklet.networks.compiling", self.folder, path, json.dumps(graph)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         done = subprocess.run(list(map(str, command)), env=environment, capture_output=True)
         if done.returncode:
             lines = done.stderr.decode(errors="replace").splitlines()
-            raise self._unusable(lines[-1] if done.returncode == 1 else "its compilation was killed")
+            raise self.unusable(lines[-1] if done.returncode == 1 else "its compilation was killed")
 
-    @contextmanager
-    def opened(self) -> Iterator[tuple[ModuleType, Path]]:
-        """Yield the `sources` module and the files. What fails in the block is laid to the checkpoint."""
-        folder = self._folder
-        from masklet.networks import sources
-
+    def module(self, source: str) -> Any:
+        """The class of that name among its sources, with its weights, in this process."""
+        folder = self.folder
         try:
-            with sources.hushed():
-                yield sources, folder
+            return getattr(import_module(self.sources), source)(folder).eval()
         except Exception as error:
-            raise self._unusable(first_line(error)) from error
+            raise self.unusable(first_line(error)) from error
 
-    def _unusable(self, cause: str) -> MaskletError:
+    def unusable(self, cause: str) -> MaskletError:
         return MaskletError(f"cannot use {self.name} as the {self.role}: {cause}")
 
     @cached_property
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
+        """Its files, downloaded if need be."""
         hub = quiet_hub()  # for a folder too, since transformers is about to import it
         folder = Path(self.name) if Path(self.name).is_dir() else self._download(hub)
         if not any(folder.glob("*.safetensors")):

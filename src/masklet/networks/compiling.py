@@ -5,6 +5,7 @@ It is a process of its own, so that the gigabytes which PyTorch takes are given 
 
 import json
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,18 @@ def write_card(folder: Path, path: Path) -> None:
         scratch.write_text(json.dumps(sources.describe(folder)), encoding="utf-8")
 
 
-def write_graph(folder: Path, path: Path, source: str, inputs: list[Any], quantiser: str | None) -> None:
+def write_graph(
+    folder: Path, path: Path, sources: str, source: str, inputs: list[Any], quantiser: str | None
+) -> None:
     """`inputs` are each one's shape and NumPy type. `quantiser` names a function of `quantise`."""
     import torch
 
-    from masklet.networks import quantise, sources
+    from masklet.networks import quantise
 
     openvino = quiet_openvino()
     with torch.no_grad():
         model = openvino.convert_model(
-            getattr(sources, source)(folder).eval(),
+            getattr(import_module(sources), source)(folder).eval(),
             example_input=tuple(torch.zeros(shape, dtype=getattr(torch, kind)) for shape, kind in inputs),
             input=[tuple(shape) for shape, _ in inputs],
         )

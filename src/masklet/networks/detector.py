@@ -10,10 +10,7 @@ from numpy.typing import NDArray
 
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
-from masklet.pictures import Floats, Picture, resize
-
-# A frame is stretched to the nearest of these, so that all frame sizes share a few graphs.
-_ASPECTS = (1, 4 / 3, 16 / 9, 7 / 3, 10 / 3)
+from masklet.pictures import Floats, Picture, network_shape, resize
 
 # The probability from which a speck is believable, and anything larger. A softmax head is
 # far surer of itself than a sigmoid one, and DETR's sees people in any blur smaller than its stride.
@@ -78,7 +75,4 @@ class Detector:
         """The (height, width) at which the network sees a frame of the given size."""
         if fixed := self._checkpoint.card["size"]:
             return fixed[0], fixed[1]
-        actual = max(height, width) / min(height, width)
-        aspect = min(_ASPECTS, key=lambda option: abs(np.log(option / actual)))
-        short, long = (32 * round(side / 32) for side in (self._size, self._size * aspect))
-        return (short, long) if width >= height else (long, short)
+        return network_shape(height, width, self._size)

@@ -1,4 +1,4 @@
-"""Running a network from `sources`: compiled by OpenVINO on a CPU, or by PyTorch on any device."""
+"""Running a network: compiled by OpenVINO on a CPU, or by PyTorch on any device."""
 
 import logging
 import os
@@ -19,11 +19,12 @@ log = logging.getLogger(__name__)
 
 PRECISIONS = ("bf16", "int8", "f32")
 
-# The graphs whose accuracy in int8 has been measured, and what makes them so. Others stay in f32.
+# By checkpoint or by sources: the graphs whose accuracy in int8 has been measured, and what makes them so.
 _SURVIVE_INT8 = {
     ("facebook/detr-resnet-50", "Detect"): "quantise_convolutions",
     ("facebook/sam2.1-hiera-tiny", "Encode"): "quantise_linears",
     ("timm/resnet50.a1_in1k", "Classify"): "quantise_convolutions",
+    ("masklet.hevis.network", "Encode"): "quantise_convolutions",
 }
 
 Graph = Callable[..., tuple[Any, ...]]
@@ -35,7 +36,7 @@ length. The outputs of `Encode` stay on their device, since only `Decode` reads 
 
 
 def load_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]], device: str) -> Graph:
-    """The class named `source` in `sources`, with the checkpoint's weights, ready to run on `device`."""
+    """The class named `source` among the checkpoint's sources, ready to run on `device`."""
     if device == "cpu":
         return compiled_graph(checkpoint, source, examples)
     return torch_graph(checkpoint, source, device)
@@ -56,14 +57,15 @@ def cpu_precision() -> str:
 def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]]) -> Graph:
     """Convert once for these input shapes, then load from the cache."""
     precision = cpu_precision()
-    quantiser = _SURVIVE_INT8.get((checkpoint.name, source)) if precision == "int8" else None
+    quantiser = _SURVIVE_INT8.get((checkpoint.name, source), _SURVIVE_INT8.get((checkpoint.sources, source)))
+    quantiser = quantiser if precision == "int8" else None
     shape = "x".join(map(str, examples[0].shape))
     path = checkpoint.cache / f"{source}-{shape}{'-int8' if quantiser else ''}" / cache.GRAPH
     if not path.exists():
         checkpoint.fetch()
         log.info("Compiling the %s %s (once): %s", checkpoint.role, checkpoint.name, path.parent.name)
         inputs = [(example.shape, example.dtype.name) for example in examples]
-        checkpoint.derive(path, source=source, inputs=inputs, quantiser=quantiser)
+        checkpoint.derive(path, sources=checkpoint.sources, source=source, inputs=inputs, quantiser=quantiser)
     cache.use(path.parent)
     options = {
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
@@ -82,9 +84,11 @@ def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArr
 
 
 def torch_graph(checkpoint: Checkpoint, source: str, device: str) -> Graph:
-    """Run the PyTorch module itself, in half precision on CUDA."""
-    with checkpoint.opened() as (sources, folder):
-        module = getattr(sources, source)(folder).eval().to(device)
+    return module_graph(checkpoint.module(source).to(device), source, device)
+
+
+def module_graph(module: Any, source: str, device: str) -> Graph:
+    """Run a PyTorch module that is on the device, in half precision on CUDA."""
     import torch
 
     half = device.startswith("cuda")

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-import cv2
 import numpy as np
 
 from masklet.masks import Mask
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
-from masklet.pictures import Box, Floats, Picture, crop, grow, resize
+from masklet.pictures import Box, Floats, Picture, crop, enlarge, grow, resize
 
 _BATCH = 32
 _GRID = 16  # a view's edges lie on this many steps across the frame, so that it holds still
@@ -45,14 +44,7 @@ class View:
         margin_x, margin_y = 0.15 * (box[2:] - box[:2]) + (2 / step_x, 2 / step_y)
         x0, y0, x1, y1 = grow(tuple(map(int, box)), margin_x, margin_y, bottom, right)  # type: ignore[arg-type]
         x0, y0 = max(x0, left), max(y0, top)
-        to_logits = [
-            [step_x, 0, (x0 - left + 0.5) * step_x - 0.5],
-            [0, step_y, (y0 - top + 0.5) * step_y - 0.5],
-        ]
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        patch = cv2.warpAffine(
-            logits, np.array(to_logits), (x1 - x0, y1 - y0), flags=flags, borderMode=cv2.BORDER_REPLICATE
-        )
+        patch = enlarge(logits, self.region, (x0, y0, x1, y1))
         return Mask.from_patch(patch > _EDGE_LOGIT, x0, y0, self.frame_shape)
 
 

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 
 
 @contextmanager
-def hushed() -> Iterator[None]:
-    """Hide the libraries' loading bars and tracing warnings, which a user can do nothing about."""
+def _hushed() -> Iterator[None]:
+    """Hide the libraries' loading bars and warnings, which a user can do nothing about."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -45,10 +45,12 @@ def describe(folder: Path) -> dict[str, Any]:
     }
 
 
+@_hushed()
 def _processor(folder: Path) -> Any:
     return transformers.AutoImageProcessor.from_pretrained(folder)
 
 
+@_hushed()
 def _load(kind: Any, folder: Path, **options: Any) -> Any:
     model, report = kind.from_pretrained(
         folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options

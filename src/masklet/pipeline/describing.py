@@ -22,7 +22,8 @@ _LEGIBLE_PIXELS = 32  # the classifier makes nothing of less
 @dataclass(frozen=True)
 class Describer:
     vocabulary: Vocabulary
-    classifier: Classifier
+    classifier: Classifier | None
+    """A method that was trained on its classes needs no second opinion."""
     embedder: Embedder
 
     def __call__(self, window: Window, piece: Sequence[Sighting], num_labels: int) -> Summary:
@@ -41,9 +42,11 @@ class Describer:
         ghost = len(detections) == 1 and window.stills[0].index < piece[0].frame <= piece[-1].frame < max(
             stills
         )
-        legible = [s for s in detections if max(s.mask.patch.shape) >= _LEGIBLE_PIXELS and not ghost]
-        for frames, picture, mask in samples(legible, _CLASSIFY_EVERY):
-            imagenet += frames * self.classifier(picture, mask)
+        legible = []
+        if self.classifier and not ghost:
+            legible = [s for s in detections if max(s.mask.patch.shape) >= _LEGIBLE_PIXELS]
+            for frames, picture, mask in samples(legible, _CLASSIFY_EVERY):
+                imagenet += frames * self.classifier(picture, mask)
         looks = samples(detections or piece, _EMBED_EVERY)
         glances = samples(detections or piece, max(_COLOURS_EVERY * len(detections) // len(piece), 1))
         return Summary(

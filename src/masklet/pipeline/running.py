@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, Unpack
 
+from masklet.ahead import read_ahead
 from masklet.errors import MaskletError
+from masklet.hevis import Config, Hevis
 from masklet.linking import Summary
 from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, choose_device
 from masklet.pipeline import results
@@ -19,8 +21,8 @@ from masklet.settings import PRESETS, Options, Settings
 from masklet.staged import Staged
 from masklet.store import Store
 from masklet.tracks import Tracks
-from masklet.video import Source, Video, open_video, read_ahead, split_windows
-from masklet.vocabulary import Vocabulary
+from masklet.video import Source, Video, open_video, split_windows
+from masklet.vocabulary import Vocabulary, find_class
 from masklet.windows import Method, Window
 
 log = logging.getLogger(__name__)
@@ -147,7 +149,15 @@ class Pipeline:
 
     @cached_property
     def method(self) -> Method:
+        if self.settings.model is not None:
+            return Hevis.load(Path(self.settings.model), self._model, self.device)
         return Staged(self.detector, self.segmenter, self._preset)
+
+    @cached_property
+    def _model(self) -> Config:
+        chosen = {name: getattr(self.settings, name) for name in ("size", "sampling", "multi_scale")}
+        config = Config.read(Path(self.settings.model or ""))
+        return replace(config, **{name: value for name, value in chosen.items() if value is not None})
 
     @cached_property
     def segmenter(self) -> Segmenter:
@@ -158,6 +168,8 @@ class Pipeline:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
+        if self.settings.model is not None:
+            return Vocabulary(None, self._model.classes, own=True)
         return Vocabulary(self.settings.vocabulary, self.detector.labels)
 
     @cached_property
@@ -166,22 +178,28 @@ class Pipeline:
 
     @cached_property
     def _describer(self) -> Describer:
-        classifier = Classifier(self.settings.classifier, self.device)
+        classifier = (
+            Classifier(self.settings.classifier, self.device) if self.settings.model is None else None
+        )
         return Describer(self.vocabulary, classifier, Embedder(self.settings.reid, self.device))
 
     @cached_property
     def _classes(self) -> list[str] | None:
         names = self.settings.classes
         names = names.split(",") if isinstance(names, str) else names or ()
-        return sorted({self.vocabulary.find(name) for name in names if name.strip()}) or None
+        return sorted({find_class(name, self.vocabulary.classes) for name in names if name.strip()}) or None
 
     @cached_property
     def _record(self) -> dict[str, Any]:
         """The settings, spelled so that two records are equal when they mean the same."""
         record = asdict(self.settings) | {"classes": self._classes, "vocabulary": self.vocabulary.name}
         record["size"] = self._size
-        roles = ("detector", "segmenter", "classifier", "reid")
-        return record | {role: Checkpoint(getattr(self.settings, role), role).identity for role in roles}
+        if self.settings.model is not None:
+            record |= {name: getattr(self._model, name) for name in ("size", "sampling", "multi_scale")}
+        for role in ("detector", "segmenter", "classifier", "reid", "model"):
+            if name := getattr(self.settings, role):
+                record[role] = Checkpoint(os.fspath(name), role).identity
+        return {name: value for name, value in record.items() if name not in self.settings.inapplicable}
 
 
 def _counter(progress: Progress | None, stage: str, total: int | None) -> Callable[[], None]:

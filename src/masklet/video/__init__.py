@@ -1,7 +1,8 @@
 """Reading footage as a stream of upright RGB frames with real times, and writing video."""
 
-from masklet.video.shots import read_ahead, split_windows
-from masklet.video.sources import Source, Video, find_videos, open_video, reopen
+from masklet.video.annotated import read_frames
+from masklet.video.shots import split_windows
+from masklet.video.sources import Source, Video, find_videos, open_video
 from masklet.video.writer import write_video
 
 __all__ = [
@@ -9,8 +10,7 @@ __all__ = [
     "Video",
     "find_videos",
     "open_video",
-    "read_ahead",
-    "reopen",
+    "read_frames",
     "split_windows",
     "write_video",
 ]

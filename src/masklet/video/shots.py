@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -28,15 +27,6 @@ def split_windows(stills: Iterable[Still], max_frames: int = 48, max_bytes: int 
             held, before = [], still
     if held:
         yield Window(held, shot, before)
-
-
-def read_ahead(windows: Iterator[Window]) -> Iterator[Window]:
-    """Decode each window on another thread, while the one before it is worked on."""
-    with ThreadPoolExecutor(1) as ahead:
-        coming = ahead.submit(next, windows, None)
-        while window := coming.result():
-            coming = ahead.submit(next, windows, None)
-            yield window
 
 
 class _Cuts:

@@ -15,14 +15,14 @@ from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError
 from masklet.pictures import Picture, resize
-from masklet.tracks import DEFAULT_FPS, VideoInfo
+from masklet.tracks import DEFAULT_FPS
 from masklet.video import files, folders
 from masklet.windows import Still
 
 Source = str | os.PathLike[str] | Iterable[NDArray[Any] | Image.Image]
 """A video file, a folder of frames, or frames themselves: PIL images, or uint8 arrays in RGB order."""
 
-_VIDEO_SUFFIXES = (
+VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
     *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
 )
@@ -88,16 +88,6 @@ def open_video(source: Source, name: str | None = None, fps: float | None = None
     return Video(name, decode, files.count_frames(path), path, _fingerprint([path]))
 
 
-def reopen(info: VideoInfo) -> Video:
-    """The footage that tracks were made from, provided that it is still there and still the same."""
-    if info.source is None:
-        raise MaskletError(f"the pictures of {info.name} are needed, but its tracks don't say where they are")
-    video = open_video(info.source)
-    if info.fingerprint not in (None, video.fingerprint):
-        raise MaskletError(f"{info.source} has changed since its tracks were made")
-    return video
-
-
 def find_videos(inputs: Iterable[Path]) -> dict[str, Path]:
     """Each video among files, folders of frames and folders of either, under a name of its own."""
     found = {video.resolve(): video for path in inputs for video in _expand(path)}
@@ -118,7 +108,7 @@ def _expand(path: Path) -> list[Path]:
         raise MaskletError(f"{path} does not exist")
     if not path.is_dir():
         return [path]
-    videos = folders.list_files(path, _VIDEO_SUFFIXES)
+    videos = folders.list_files(path, VIDEO_SUFFIXES)
     videos += [child for child in folders.visible(path) if child.is_dir() and folders.list_files(child)]
     # Videos may lie beside a thumbnail each, and frames beside a preview of them.
     if len(folders.list_files(path)) > 2 * len(videos):

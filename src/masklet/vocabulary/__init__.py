@@ -9,7 +9,7 @@ from masklet.pictures import Floats
 from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
 from masklet.vocabulary.concepts import BIRDS, IMAGENET, KINDS, WITHIN, concept
 
-__all__ = ["VOCABULARIES", "Vocabulary", "concept", "translation"]
+__all__ = ["VOCABULARIES", "Vocabulary", "concept", "find_class", "translation"]
 
 # The classifier's probability for another kind that it takes to tie with the detector's own word.
 _TRUST = 0.1
@@ -25,19 +25,26 @@ def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]
     return {label: name for label, name in found.items() if name is not None}
 
 
+def find_class(name: str, classes: Sequence[str]) -> str:
+    """The class that a user means by `name`, whatever its case and underscores."""
+    if not (alike := [label for label in classes if concept(label) == concept(name)]):
+        raise unknown("class", name, classes)
+    return name.strip() if name.strip() in alike else alike[0]
+
+
 class Vocabulary:
     """A list of classes, and how a detector with the given labels and an ImageNet classifier name them.
 
-    With no `name` it is COCO's, or the detector's own labels if they go beyond COCO's.
+    With no `name` it is COCO's, or the detector's own labels if they go beyond COCO's or `own` is set.
     """
 
-    def __init__(self, name: str | None, detector_labels: Sequence[str]) -> None:
+    def __init__(self, name: str | None, detector_labels: Sequence[str], own: bool = False) -> None:
         if name is not None and name not in VOCABULARIES:
             raise unknown("vocabulary", name, VOCABULARIES)
         labels = [concept(label) for label in detector_labels]
         self.name = name or "coco"
         self.classes = VOCABULARIES[self.name]
-        if name is None and not set(labels) <= set(map(concept, COCO + COCO_UNUSED)):
+        if own := own or (name is None and not set(labels) <= set(map(concept, COCO + COCO_UNUSED))):
             self.name = "detector"
             self.classes = tuple(dict.fromkeys(label for label in detector_labels if label != "N/A"))
         self._columns = {concept(label): column for column, label in enumerate(self.classes)}
@@ -54,29 +61,23 @@ class Vocabulary:
         self._kinds = np.zeros((len(labels), len(self.classes)), np.float32)
         self._priors = np.zeros_like(self._kinds)
         self._elsewhere = np.full(len(labels), _TRUST, np.float32)
-        for row, label in enumerate(labels):
-            self._add_label(row, label, set(labels))
+        exact = {label: column for column, label in enumerate(self.classes) if own}  # car and sedan stay two
+        for row, (label, spelled) in enumerate(zip(labels, detector_labels, strict=True)):
+            self._add_label(row, label, exact.get(spelled, self._column(label)), set(labels))
 
     def _column(self, meaning: str | None) -> int | None:
         while meaning is not None and meaning not in self._columns:
             meaning = WITHIN.get(meaning)
         return None if meaning is None else self._columns[meaning]
 
-    def _add_label(self, row: int, label: str, named: set[str]) -> None:
+    def _add_label(self, row: int, label: str, own: int | None, named: set[str]) -> None:
         kinds = [kind for kind in KINDS.get(label, ()) if kind in self._columns and kind not in named]
         self._kinds[row, [self._columns[kind] for kind in kinds]] = 1
-        if (own := self._column(label)) is not None:
+        if own is not None:
             self._kinds[row, own], self._elsewhere[row] = 1, 0
             self._priors[row, own] = _TRUST if self._classifiable[own] else _TRUST_UNCHECKED
         elif birds := [self._columns[kind] for kind in kinds if kind in BIRDS]:
             self._priors[row, birds] = _TRUST / len(birds)
-
-    def find(self, name: str) -> str:
-        """The class that a user means by `name`, whatever its case and underscores."""
-        for label in self.classes:
-            if concept(label) == concept(name):
-                return label
-        raise unknown("class", name, self.classes)
 
     def from_imagenet(self, probabilities: Floats) -> Floats:
         """Sum the classifier's 1,000 probabilities into the classes that they belong to."""

@@ -1,0 +1,64 @@
+"""Pascal VOC's segmentation layout, which CVAT writes too. Each picture is a video of one frame."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from masklet.formats import davis
+from masklet.formats.reading import Draft, assemble, at, first_folder
+from masklet.pictures import crop
+from masklet.tracks import Tracks
+from masklet.video.folders import list_files, open_picture
+
+OBJECTS, CLASSES = "SegmentationObject", "SegmentationClass"
+_LABEL_MAP = "labelmap.txt"
+
+_NAMES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
+    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
+
+_Colours = dict[tuple[int, ...], str]
+
+
+def readers(root: Path) -> dict[str, Callable[[], Tracks]]:
+    colours = _class_colours(root / _LABEL_MAP)
+    return {file.stem: partial(_read, file, colours) for file in list_files(root / OBJECTS, [".png"])}
+
+
+def _class_colours(label_map: Path) -> _Colours:
+    """VOC's twenty classes, unless the folder lists its own as lines of `name:red,green,blue::`."""
+    if not label_map.exists():
+        return {tuple(davis.PALETTE[3 * id : 3 * id + 3]): name for id, name in enumerate(_NAMES, 1)}
+    colours = {}
+    with at(label_map):
+        for number, line in enumerate(label_map.read_text(encoding="utf-8-sig").splitlines(), 1):
+            if line.strip() and not line.startswith("#"):
+                with at(f"line {number} is not name:red,green,blue"):
+                    name, colour = line.split(":")[:2]
+                    red, green, blue = map(int, colour.split(","))
+                colours[red, green, blue] = name.strip()
+    return {colour: name for colour, name in colours.items() if name != "background"}
+
+
+def _read(file: Path, colours: _Colours) -> Tracks:
+    """An object's class is the commonest colour under it in the map of classes."""
+    root, objects = file.parent.parent, davis.read_maps(file.stem, [file])
+    frame, drafts = next(objects.frames()), []
+    with open_picture(path := root / CLASSES / file.name) as image, at(path):
+        if (image.height, image.width) != (objects.video.height, objects.video.width):
+            raise ValueError(f"it is not the size of {file}")
+        painted = np.asarray(image.convert("RGB"))
+        for id, rle in zip(frame.ids, frame.masks, strict=True):
+            mask = rle.decode()
+            found, counts = np.unique(
+                crop(painted, mask.box)[mask.patch] @ (1 << 16, 1 << 8, 1), return_counts=True
+            )
+            if (colour := tuple(int(found[counts.argmax()]).to_bytes(3))) not in colours:
+                raise ValueError(f"the colour {colour} is no class's; name it in {root / _LABEL_MAP}")
+            drafts.append(Draft(id, {colours[colour]: 1.0}, {0: rle}))
+    video = replace(objects.video, frame_names=[f"{file.stem}.jpg"], source=first_folder(root / "JPEGImages"))
+    return assemble(video, list(colours.values()), drafts, [(0, region) for region in frame.ignore])

@@ -1,0 +1,84 @@
+"""A model's folder: `config.json`, which says what the network is, and `model.safetensors`."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from masklet.errors import MaskletError
+from masklet.files import replacing
+from masklet.formats.reading import at, parse_json
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+FORMAT, VERSION = "masklet-hevis", 1
+STRIDE = 4
+"""The decoders' maps have a cell for every 4×4 pixels that the network sees."""
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A ResNet. By default ResNet-50."""
+
+    blocks: tuple[int, ...] = (3, 4, 6, 3)
+    bottleneck: bool = True
+    width: int = 64
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """By default the paper's."""
+
+    backbone: Backbone = Backbone()
+    pyramid: int = 256
+    """The channels of each level of the feature pyramid."""
+    channels: tuple[int, ...] = (128, 128, 256, 256)
+    """Those of a decoder's branches, at strides 4, 8, 16 and 32."""
+    appearance: int = 3
+    """D^A, the size of the appearance embedding. At 0 the model goes by position alone (Eq. 9)."""
+    frames: int = 8
+    """T, the length of a clip."""
+
+
+@dataclass(frozen=True)
+class Config:
+    classes: tuple[str, ...]
+    architecture: Architecture
+    size: int
+    """The short side at which the network was trained to see a frame."""
+    overlap: int
+    """How many frames a densely sampled clip shares with the last."""
+    sampling: str
+    multi_scale: bool
+    training: dict[str, Any]
+    """How the model came about. Nothing that runs it reads this."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Config":
+        if not (path := folder / CONFIG).is_file():
+            cause = (
+                f"it has no {CONFIG}, as when training is unfinished" if folder.is_dir() else "no such folder"
+            )
+            raise MaskletError(f"{folder} is not a model: {cause}")
+        with at(path):
+            fields = parse_json(path.read_bytes())
+            if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+                raise ValueError("it is not of a model that masklet trained")
+            if (version := fields.pop("version")) > VERSION:
+                raise ValueError(f"it has format version {version}: it needs a newer masklet")
+            layout = fields["architecture"]
+            layout["backbone"] = Backbone(**_frozen(layout["backbone"]))
+            fields["architecture"] = Architecture(**_frozen(layout))
+            config = cls(**_frozen(fields))
+            if not 0 < config.overlap < (frames := config.architecture.frames):
+                raise ValueError(f"clips of {frames} frames cannot overlap by {config.overlap}")
+            return config
+
+    def write(self, folder: Path) -> None:
+        """Last of all, since it is what makes the folder a model."""
+        document = {"format": FORMAT, "version": VERSION} | asdict(self)
+        with replacing(folder / CONFIG) as scratch:
+            scratch.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

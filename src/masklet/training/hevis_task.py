@@ -1,0 +1,123 @@
+"""HEVis as a task for the training loop: the network, its flows, and the whole loss of Eq. 17."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from masklet.errors import first_line
+from masklet.hevis import Architecture, Config, Hevis
+from masklet.hevis.encoder import find_resnet
+from masklet.hevis.flows import AppearanceFlows
+from masklet.hevis.losses import segmentation_losses
+from masklet.hevis.network import Decode, Encode, Network
+from masklet.networks import Checkpoint, graphs
+from masklet.pictures import Picture
+from masklet.training.clips import Clips
+from masklet.training.corpus import Reel
+from masklet.training.muon import MuonAdamW
+from masklet.training.recipes import Recipe
+from masklet.training.validating import validate
+
+_WARM_UP = 0.03
+_ENCODER, _FLOWS = 0.015, 0.1  # their learning rates under `muon`, as shares of the decoders'
+
+
+def pretrained_network(recipe: Recipe, num_classes: int) -> tuple[Network, Architecture]:
+    """With the ResNet of the recipe's encoder, whose first stage stays frozen as in Mask R-CNN."""
+    checkpoint = Checkpoint(recipe.encoder, "encoder")
+    files = sorted(checkpoint.folder.glob("*.safetensors"))
+    try:
+        backbone, weights = find_resnet(
+            {k: v for f in files for k, v in safetensors.torch.load_file(f).items()}
+        )
+        network = Network(architecture := replace(recipe.architecture, backbone=backbone), num_classes)
+        (resnet := network.encoder.resnet).load_state_dict(weights)
+    except (KeyError, RuntimeError, ValueError, safetensors.SafetensorError) as error:
+        raise checkpoint.unusable(first_line(error)) from error
+    for frozen in (resnet.conv1, resnet.stages[0]):
+        frozen.requires_grad_(False)
+    return network, architecture
+
+
+class Objective(nn.Module):
+    """Eq. 17, with each β at 1, plus the semantic loss. At first only the flows learn (§3.4)."""
+
+    def __init__(self, network: Network, architecture: Architecture, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.flows, self.flows_first = network, None, 0.0
+        if recipe.flows and architecture.appearance:
+            self.flows = AppearanceFlows(architecture.appearance, architecture.backbone, recipe.flows)
+            self.flows_first = recipe.flows_first
+
+    def forward(
+        self, pictures: Tensor, ids: Tensor, classes: Tensor, done: float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        learning = done >= self.flows_first
+        with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
+            maps = self.network(pictures)
+        with torch.autocast(pictures.device.type, enabled=False):
+            losses = segmentation_losses(maps, ids, classes) if learning else {}
+        if self.flows:
+            losses["flow"] = self.flows(maps.appearance, ids)
+        if not len(maps.appearance):
+            return losses, {}
+        return losses, {"appearance/spread": maps.appearance.detach().std((1, 2, 3)).mean()}
+
+
+class HevisTask:
+    def __init__(
+        self,
+        objective: Objective,
+        config: Config,
+        recipe: Recipe,
+        clips: Clips,
+        seed: int,
+        checks: Mapping[str, Sequence[Reel]],
+    ) -> None:
+        """`checks` are the reels to validate on, by what to call them."""
+        self.module: nn.Module = objective
+        self.examples, self.batch, self.seed = clips, recipe.batch, seed
+        self._objective, self._config, self._recipe, self._checks = objective, config, recipe, checks
+
+    def optimiser(self) -> Optimizer:
+        recipe, network, flows = self._recipe, self._objective.network, self._objective.flows
+        if recipe.optimiser == "sgd":
+            learned = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+            return torch.optim.SGD(learned, recipe.rate, momentum=0.9, weight_decay=recipe.weight_decay)
+        own = {name: p for name, p in network.named_parameters() if not name.startswith("encoder.resnet")}
+        hidden = {name for name, p in own.items() if p.ndim > 1 and "head" not in name}
+        groups = [
+            {"params": [p for name, p in own.items() if name in hidden], "muon": True},
+            {"params": [p for name, p in own.items() if name not in hidden]},
+            {
+                "params": [p for p in network.encoder.resnet.parameters() if p.requires_grad],
+                "lr": _ENCODER * recipe.rate,
+            },
+            {"params": list(flows.parameters()) if flows else [], "lr": _FLOWS * recipe.rate},
+        ]
+        return MuonAdamW(groups, recipe.rate, (0.9, 0.99), weight_decay=recipe.weight_decay, fused=True)
+
+    def rate(self, done: float) -> float:
+        first = self._objective.flows_first
+        joint = max(done - first, 0) / (1 - first)
+        if self._recipe.optimiser == "sgd":
+            return 0.01**joint
+        return 1.0 if done < first else min(0.1 + joint / _WARM_UP, 1, 1.5 * (1 - joint))
+
+    def validate(self, device: str) -> tuple[dict[str, float], dict[str, Picture]]:
+        network = self._objective.network
+        pair = (
+            graphs.module_graph(Encode(network), "Encode", device),
+            graphs.module_graph(Decode(network), "Decode", device),
+        )
+        method = Hevis(replace(self._config, multi_scale=False), lambda _: pair)
+        figures = {}
+        pictures: dict[str, Picture] = {}
+        for name, reels in self._checks.items():
+            figures[f"J&F on {name}"], shown = validate(method, reels)
+            pictures |= {f"{name}/{number}": picture for number, picture in enumerate(shown, 1)}
+        return figures, pictures

@@ -1,0 +1,171 @@
+"""The one training loop: accumulation, mixed precision, many processes, curves, validation, resuming."""
+
+import logging
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
+
+from masklet.errors import MaskletError
+from masklet.networks import choose_device, graphs
+from masklet.networks.telemetry import quiet_hub
+from masklet.pictures import Picture
+from masklet.training import snapshots
+
+log = logging.getLogger(__name__)
+
+SNAPSHOT_SECONDS = 60.0
+_VALIDATIONS, _MOST_STEPS_UNVALIDATED = 4, 1000
+_TIMING_SECONDS = 8
+
+
+class Task(Protocol):
+    """Something to learn."""
+
+    module: nn.Module
+    """From an example and the share of the steps done, to losses that are summed and figures to plot."""
+    examples: Any
+    """Gives arrays for any number from 0, and always the same for the same number."""
+    batch: int
+    seed: int
+
+    def optimiser(self) -> Optimizer: ...
+
+    def rate(self, done: float) -> float:
+        """The factor on the learning rates, given the share of the steps done."""
+
+    def validate(self, device: str) -> tuple[Mapping[str, float], Mapping[str, Picture]]:
+        """Figures, and pictures that show them."""
+
+
+def start_processes(device: str) -> Any:
+    """An `Accelerator`, with this process's place among any that a launcher started."""
+    quiet_hub()
+    import accelerate
+
+    device = choose_device(device)
+    if ":" in device:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = device
+    if device.startswith("cuda"):
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    else:
+        precision = "bf16" if device == "cpu" and graphs.cpu_precision() == "bf16" else "no"
+    handlers = [
+        accelerate.DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False),
+        accelerate.InitProcessGroupKwargs(timeout=timedelta(hours=12)),  # the others wait while data is read
+    ]
+    precision = os.environ.get("ACCELERATE_MIXED_PRECISION", precision)
+    return accelerate.Accelerator(cpu=device == "cpu", mixed_precision=precision, kwargs_handlers=handlers)
+
+
+class Loop:
+    """Each process takes its share of a batch, one example at a time. Only the main one writes."""
+
+    def __init__(self, task: Task, accelerator: Any) -> None:
+        self._task, self._accelerator = task, accelerator
+        self._passes = math.ceil(task.batch / accelerator.num_processes)
+        torch.manual_seed(task.seed)
+        with torch.no_grad():  # some layers start from the first data that they see
+            task.module.to(accelerator.device)(*self._on_device(task.examples[0]), done=1.0)
+        self._plain_optimiser = task.optimiser()
+        self._rates = [group["lr"] for group in self._plain_optimiser.param_groups]
+        self._module, self._optimiser = accelerator.prepare(task.module, self._plain_optimiser)
+
+    def steps_in(self, seconds: float) -> int:
+        """By timing passes at a learning rate of 0, which leave the weights as they are."""
+        examples = self._examples(0)
+        times: list[float] = []
+        while len(times) < 3 or (
+            len(times) < 20 and self._agreed(sum(times) < min(_TIMING_SECONDS, seconds / 10))
+        ):
+            start = time.perf_counter()
+            self._step(examples, 1, done=1.0, rate=0.0)
+            times.append(time.perf_counter() - start)
+        self._plain_optimiser.state.clear()
+        return max(self._agreed(int(seconds / self._passes / (sum(times[2:]) / len(times[2:])))), 1)
+
+    def run(
+        self, steps: int, snapshot: Path, logs: Path, advance: Callable[[int], None]
+    ) -> Mapping[str, float]:
+        """From the snapshot, if there is one. The main process returns the last validation's figures."""
+        scaler, first = self._accelerator.scaler, 0
+        if snapshot.exists():
+            facts = snapshots.restore(snapshot, self._task.module, self._plain_optimiser)
+            first = facts["step"]
+            if scaler and facts["scaler"]:
+                scaler.load_state_dict(facts["scaler"])
+            log.info("Going on from step %d of %d", first, steps)
+        every = min(math.ceil(steps / _VALIDATIONS), _MOST_STEPS_UNVALIDATED)
+        examples, saved, main = self._examples(first), time.monotonic(), self._accelerator.is_main_process
+        with SummaryWriter(logs, purge_step=first + 1, flush_secs=10) if main else nullcontext() as curves:
+            for step in range(first + 1, steps + 1):
+                rate = self._task.rate(done := (step - 1) / steps)
+                figures = self._step(examples, self._passes, done, rate)
+                if not math.isfinite(figures["loss/total"]) and not scaler:
+                    raise MaskletError(f"training diverged at step {step}; another --seed may not")
+                if not curves:
+                    continue
+                for name, value in (figures | {"rate": rate * self._rates[0]}).items():
+                    curves.add_scalar(name, value, step)
+                if time.monotonic() - saved > SNAPSHOT_SECONDS:
+                    facts = {"step": step, "scaler": scaler and scaler.state_dict()}
+                    snapshots.save(snapshot, self._task.module, self._plain_optimiser, **facts)
+                    saved = time.monotonic()
+                if step % every == 0 and step < steps:
+                    self._validate(curves, step, steps)
+                advance(step)
+            return self._validate(curves, steps, steps) if curves else {}
+
+    def _step(
+        self, examples: Iterator[tuple[int, Any]], passes: int, done: float, rate: float
+    ) -> dict[str, float]:
+        for group, full in zip(self._optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = rate * full
+        means: Counter[str] = Counter()
+        for remaining in reversed(range(passes)):
+            number, example = next(examples)
+            torch.manual_seed(self._task.seed * 2**32 + number)
+            with self._accelerator.no_sync(self._module) if remaining else nullcontext():
+                losses, figures = self._module(*self._on_device(example), done=done)
+                self._accelerator.backward((total := sum(losses.values())) / passes)
+            figures = figures | {f"loss/{name}": loss for name, loss in (losses | {"total": total}).items()}
+            means.update({name: value.item() / passes for name, value in figures.items()})
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return dict(means)
+
+    def _examples(self, step: int) -> Iterator[tuple[int, Any]]:
+        """This process's, with their numbers. A GPU needs workers to keep up; a CPU has no core to spare."""
+        processes = self._accelerator.num_processes
+        first = step * self._passes * processes + self._accelerator.process_index
+        workers = 0 if self._accelerator.device.type == "cpu" else min(os.cpu_count() or 1, 8)
+        loader = DataLoader(self._task.examples, None, sampler=count(first, processes), num_workers=workers)
+        return zip(count(first, processes), loader)
+
+    def _on_device(self, example: Any) -> list[Tensor]:
+        return [torch.as_tensor(array, device=self._accelerator.device) for array in example]
+
+    def _agreed(self, value: int) -> int:
+        """The main process's."""
+        return int(self._accelerator.gather(torch.tensor([value], device=self._accelerator.device).long())[0])
+
+    def _validate(self, curves: SummaryWriter, step: int, steps: int) -> Mapping[str, float]:
+        figures, pictures = self._task.validate(str(self._accelerator.device))
+        for name, value in figures.items():
+            curves.add_scalar(f"validation/{name}", value, step)
+        for name, picture in pictures.items():
+            curves.add_image(name, picture, step, dataformats="HWC")
+        log.info("Step %d of %d: %s", step, steps, ", ".join(f"{k} {v:.1f}" for k, v in figures.items()))
+        return figures

@@ -1,0 +1,36 @@
+"""Muon (Jordan et al., 2024) for convolutions, which PyTorch's own does not take."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.9
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """AdamW, except that a group marked `muon` moves along its orthogonalised momentum.
+
+    That treats all directions of a weight matrix alike, where AdamW spends its first hundreds of steps on the
+    few largest. It costs too much on a CPU for wide layers.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for group in self.param_groups:
+            for weight in group["params"] if group.get("muon") else ():
+                if weight.grad is not None:
+                    momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                    ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+                    weight.sub_(_orthogonalised(ahead.flatten(1)).view_as(weight), alpha=group["lr"])
+                    weight.grad = None
+        super().step()
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Its singular values all brought near 1, by five Newton–Schulz steps."""
+    x = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        square = x @ x.T
+        x = 3.4445 * x + (2.0315 * square @ square - 4.775 * square) @ x
+    return x

@@ -1,0 +1,188 @@
+"""Clustering, sampling and stitching, on maps that a perfect network would give."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import maximum_filter
+
+import masklet
+from masklet.hevis import Architecture, Config, Hevis, sampling
+from masklet.hevis.clustering import MAX_OBJECTS, Fields, cluster
+from masklet.pipeline import running
+from masklet.video import open_video, split_windows
+from tests import scenes
+
+COLOURS = ("red", "green", "blue")
+
+
+def fields_of(ids, coverage=None, spread=0.0):
+    """Each object's embedding is its id, and its class that id's parity."""
+    noise = np.random.default_rng(0).uniform(-1, 1, ids.shape)
+    embedding = np.stack([ids + spread * noise, 0 * ids]).astype(np.float32)
+    spike = np.exp(-50 * (spread * noise) ** 2) * 0.9 * (ids > 0)
+    foreground = 8 * ((ids > 0 if coverage is None else coverage) - 0.5)
+    classes = 5 * np.stack([ids % 2, 1 - ids % 2])
+    return Fields(
+        *(np.float32(x) for x in (embedding, 0 * embedding + 100, spike[None], foreground[None], classes))
+    )
+
+
+def two_objects():
+    ids = np.zeros((2, 12, 20), int)
+    ids[:, 2:8, 2:9], ids[:, 4:10, 9:15] = 1, 2
+    return ids
+
+
+def test_objects_that_touch_are_told_apart_and_stragglers_join_the_nearer():
+    ids = two_objects()
+    clusters = cluster(fields_of(ids, spread=0.2))
+    assert clusters.count == 2
+    pairs = set(zip(ids.ravel().tolist(), clusters.labels.ravel().tolist(), strict=True))
+    assert pairs in ({(0, -1), (1, 0), (2, 1)}, {(0, -1), (1, 1), (2, 0)})
+
+
+def test_masks_come_out_at_the_frames_size_with_their_class():
+    ids = two_objects()
+    clusters = cluster(fields_of(ids))
+    masks = [clusters.mask(1, found, (120, 200)) for found in (0, 1)]
+    assert [*masks[0].box, *masks[1].box] == pytest.approx([20, 20, 90, 80, 90, 40, 150, 100], abs=2)
+    assert not masks[0].intersection(masks[1])
+    assert min(mask.area for mask in masks) > 0.97 * 3600
+    assert [clusters.scores(1, found)[1].argmax() for found in (0, 1)] == [0, 1]
+
+
+def test_clustering_stops_at_a_low_spike_and_at_the_limit():
+    fields = fields_of(ids := two_objects())
+    fields.spike[0][ids == 2] = 0.45
+    assert cluster(fields).count == 1
+    assert (cluster(fields).labels[ids == 2] == -1).all()
+    assert cluster(fields_of(0 * ids)).count == 0
+    assert cluster(fields_of(np.arange(600).reshape(1, 150, 4) // 4 + 1)).count == MAX_OBJECTS
+
+
+@given(st.integers(1, 49), st.sampled_from([2, 4, 8, 16]), st.data())
+def test_clips_cover_the_window_and_each_can_be_stitched_to_those_before(count, length, data):
+    overlap = data.draw(st.integers(1, length - 1))
+    for clips, reach in ((sampling.dense(count, length, overlap), 0), (sampling.sparse(count, length), 1)):
+        done = {0}
+        for clip in clips:
+            assert len(clip) == length
+            assert clip == sorted(clip)
+            assert any(abs(frame - other) <= reach for frame in clip for other in done)
+            done |= set(clip)
+        assert done == set(range(count))
+
+
+def test_dense_clips_are_runs_and_sparse_ones_take_a_frame_of_each_segment():
+    assert list(sampling.dense(9, 4, 2)) == [[0, 1, 2, 3], [2, 3, 4, 5], [4, 5, 6, 7], [5, 6, 7, 8]]
+    assert list(sampling.sparse(8, 4)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+def perfect_graphs(shape):
+    def encode(pictures):
+        cells = [
+            [
+                cv2.resize(
+                    np.float32(scenes._pixels(p, c)),
+                    (shape[1] // 4, shape[0] // 4),
+                    interpolation=cv2.INTER_AREA,
+                )
+                for c in COLOURS
+            ]
+            for p in pictures
+        ]
+        return (np.array(cells),)
+
+    def decode(*frames):
+        shares = np.concatenate(frames)
+        return fields_of(maximum_filter(shares, (1, 1, 3, 3)).argmax(1) + 1, shares.sum(1))
+
+    return encode, decode
+
+
+def config(**changes):
+    fields = {"size": 128, "overlap": 1, "sampling": "dense", "multi_scale": False, "training": {}}
+    return Config(("ant", "bee"), Architecture(frames=4), **fields | changes)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"overlap": 2}, {"sampling": "sparse"}, {"multi_scale": True}], ids=str
+)
+def test_a_tracklet_lasts_through_clips_and_windows(changes):
+    frames = [
+        scenes.scene(("red", 10 + 5 * i, 10), *[("green", 150 - 3 * i, 60)] * (i >= 6)) for i in range(23)
+    ]
+    method, state, tracklets, ticks = Hevis(config(**changes), perfect_graphs), None, {}, []
+    for window in split_windows(open_video(frames).stills(), max_frames=11):
+        pieces, state = method.track(window, state, lambda: ticks.append(1))
+        state = json.loads(json.dumps(state))
+        for id, piece in pieces.items():
+            tracklets.setdefault(id, []).extend(piece)
+    assert len(ticks) == 23
+    assert [[s.frame for s in tracklets[id]] for id in sorted(tracklets)] == [
+        list(range(23)),
+        list(range(6, 23)),
+    ]
+    for colour, id in zip(COLOURS, sorted(tracklets), strict=False):
+        for sighting in tracklets[id]:
+            assert (sighting.mask.to_array() ^ scenes._pixels(frames[sighting.frame], colour)).sum() < 120
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch, toy_networks):
+    monkeypatch.setattr(running.Hevis, "load", lambda _, config, device: Hevis(config, perfect_graphs))
+    config().write(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("strategy", ["dense", "sparse"])
+def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(model, strategy):
+    frames = scenes.walk("red", [*range(40, -40, -5), *[-40] * 16, *range(-40, 40, 5)])
+    frames += scenes.walk("green", [35] * 5, shot=3)
+    tracks = masklet.run(frames, model=model, sampling=strategy)
+    assert [(t.label, t.first_frame, t.last_frame) for t in tracks] == [("ant", 0, 47), ("bee", 48, 52)]
+    assert tracks.classes == ("ant", "bee")
+    assert tracks[1].scores["ant"] > 0.8 > 0.1 > tracks[1].scores["bee"]
+
+
+def test_a_result_knows_its_models_settings(model, cli, tmp_path):
+    clip = scenes.save(tmp_path / "clip.mp4", [scenes.scene(("red", 20, 10), ("green", 90, 60))] * 3)
+    status, out, _ = cli("run", clip, "-o", tmp_path, "--model", model, "--classes", "Bee")
+    assert (status, "1 bee in 3 frames" in out) == (0, True)
+    for options, cause in ((("--model", model, "--sampling", "sparse"), "sampling"), ((), "preset")):
+        assert cause in cli("run", clip, "-o", tmp_path, *options)[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": None, "sampling": "dense"}, "--sampling needs --model"),
+        ({"preset": "fast"}, "--preset is for the staged method"),
+        ({"sampling": "random"}, "choose from dense, sparse"),
+        ({"classes": ["person"]}, "choose from ant, bee"),
+        ({"model": "nowhere"}, "nowhere is not a model: no such folder"),
+    ],
+)
+def test_a_wrong_option_is_refused(model, options, message):
+    with pytest.raises(masklet.MaskletError, match=message):
+        masklet.run([scenes.scene()], **{"model": model} | options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "newer masklet"),
+        ({"format": None}, "not of a model that masklet"),
+        ({"overlap": 4}, "overlap"),
+    ],
+)
+def test_a_config_that_we_cannot_follow_is_refused(model, change, message):
+    path = model / "config.json"
+    assert Config.read(model) == config()
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(masklet.MaskletError, match=message):
+        Config.read(model)
