@@ -26,9 +26,9 @@ def videos(data: Path, name: str) -> dict[str, Path]:
     return find_videos([data / _FOOTAGE[name]])
 
 
-def worker() -> ProcessPoolExecutor:
+def worker(count: int = 1) -> ProcessPoolExecutor:
     """A fresh process, so that its memory and its threads are only those of what it measures."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
 def peak_gigabytes() -> float:

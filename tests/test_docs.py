@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ import pytest
 from PIL import Image
 
 import masklet
-from masklet.networks import Detections
-from tests import scenes
+from masklet.networks import Detections, graphs
+from masklet.training import RECIPES
+from masklet.training.loop import Loop
+from tests import scenes, toy_models
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.usefixtures("toy_networks")
@@ -26,7 +29,9 @@ def blocks(page, language):
 def run_commands(cli, block):
     """The shell expands each line. Returns what the last one printed."""
     for line in block.splitlines():
-        if line.startswith("masklet "):
+        if line.startswith(("mkdir ", "cp ")):
+            subprocess.run(["bash", "-c", line], check=True)
+        elif line.startswith("masklet "):
             expanded = subprocess.run(
                 ["bash", "-c", f"echo {line}"], capture_output=True, text=True, check=True
             )
@@ -92,6 +97,40 @@ def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
     files = sorted(folder.glob("submission/*/*.png"))
     assert len(files) == 2 * 72
     assert 0 < max(np.max(Image.open(file)) for file in files) <= 20
+
+
+@pytest.fixture
+def quick_training(folder, monkeypatch):
+    """Two steps of a tiny network stand for any recipe and any length."""
+    recipe = replace(toy_models.tiny_recipe(folder / "encoder"), steps=2)
+    for name in RECIPES:
+        monkeypatch.setitem(RECIPES, name, recipe)
+    monkeypatch.setattr(Loop, "steps_in", lambda *_: 2)
+    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
+
+
+def test_the_training_pages_commands_and_program_run(cli, street, quick_training, capsys):
+    masklet.export(masklet.run("street.mp4"), "annotations.json", "coco")
+    assert "in 10 frames" in run_commands(cli, blocks("docs/training.md", "sh")[0])
+    exec(blocks("docs/training.md", "python")[0], {})
+    assert "('person',) 2" in capsys.readouterr().out
+
+
+def test_the_commands_for_the_papers_tables_run(cli, data, folder, quick_training, monkeypatch):
+    monkeypatch.setattr(toy_models, "LABELS", {"red": "person", "blue": "sedan"})
+    truth = toy_models.passing(folder / "passing.mp4", 6)
+    for split in ("train", "valid"):
+        masklet.export(truth, split, "ytvis-annotations", images=True)
+    masklet.export(truth, "maps", "davis", images=True)
+    shutil.move("maps/JPEGImages", "DAVIS/JPEGImages/480p")
+    shutil.move("maps", "DAVIS/Annotations_unsupervised/480p")
+    (folder / "DAVIS/ImageSets/2017").mkdir(parents=True)
+    for split in ("train", "val"):
+        (folder / f"DAVIS/ImageSets/2017/{split}.txt").write_text("passing\n")
+    (folder / "coco").symlink_to(data / "coco")
+    toy_models.voc(folder / "VOC2012")
+    assert "J&F" in run_commands(cli, "".join(blocks("docs/benchmarks.md", "sh")[-2:]))
+    assert zipfile.ZipFile("submission.zip").namelist() == ["results.json"]
 
 
 def test_every_link_leads_to_a_file():

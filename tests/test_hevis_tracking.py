@@ -55,6 +55,14 @@ def test_masks_come_out_at_the_frames_size_with_their_class():
     assert [clusters.scores(1, found)[1].argmax() for found in (0, 1)] == [0, 1]
 
 
+def test_a_speck_on_an_objects_rim_is_part_of_it_but_one_far_off_is_not():
+    for distance, count in ((0.2, 2), (0.4, 3)):
+        fields = fields_of(two_objects())
+        fields.embedding[0, :, 2:4, 2:4] -= distance
+        fields.spike[0, :, 2:4, 2:4] = 0.6
+        assert cluster(fields).count == count
+
+
 def test_clustering_stops_at_a_low_spike_and_at_the_limit():
     fields = fields_of(ids := two_objects())
     fields.spike[0][ids == 2] = 0.45
@@ -130,6 +138,16 @@ def test_a_tracklet_lasts_through_clips_and_windows(changes):
     for colour, id in zip(COLOURS, sorted(tracklets), strict=False):
         for sighting in tracklets[id]:
             assert (sighting.mask.to_array() ^ scenes._pixels(frames[sighting.frame], colour)).sum() < 120
+
+
+def test_what_never_shows_in_two_frames_running_is_dropped():
+    frames = [
+        scenes.scene(*[("red", 10, 10)] * (i in (3, 7)), *[("green", 90, 60)] * (i in (3, 4)))
+        for i in range(12)
+    ]
+    (window,) = split_windows(open_video(frames).stills())
+    pieces, _ = Hevis(config(sampling="sparse"), perfect_graphs).track(window, None, lambda: None)
+    assert [[sighting.frame for sighting in piece] for piece in pieces.values()] == [[3, 4]]
 
 
 @pytest.fixture

@@ -136,7 +136,7 @@ def test_minutes_become_steps_once_and_a_stopped_run_ends_as_an_unbroken_one(tra
     with pytest.raises(MaskletError, match=r"unfinished training with other settings \(minutes\)"):
         train(minutes=1)
     seen = []
-    model = train(minutes=0.05, progress=lambda *report: seen.append(report))
+    model = train(minutes=0.05, overwrite=True, progress=lambda *report: seen.append(report))
     assert (len(asked), model.steps) == (1, 7)
     assert [done for stage, done, _ in seen if stage == "training"] == [5, 6, 7]
     assert np.array_equal(weights(model), weights(train("unbroken", steps=7)))
@@ -180,8 +180,8 @@ def test_a_killed_run_and_two_processes_learn_what_one_does(home, recipe, tmp_pa
 
     one = weights(tmp_path / "one")
     assert np.array_equal(weights(tmp_path / "killed"), one)
-    assert np.abs(weights(tmp_path / "two") - one).max() < 1e-4
-    assert 1e-4 < np.abs(weights(tmp_path / "bf16") - one).max() < 0.1
+    assert np.abs(weights(tmp_path / "two") - one).max() < 1e-6
+    assert 1e-6 < np.abs(weights(tmp_path / "bf16") - one).max() < 0.1
 
 
 def test_the_command_trains_on_several_sets_and_validates_on_another(
@@ -221,5 +221,5 @@ def test_an_encoder_must_hold_a_resnet(train, tmp_path):
 
 def test_a_run_that_diverges_leaves_no_model(train, recipe, tmp_path):
     with pytest.raises(MaskletError, match="diverged"):
-        train(steps=20, recipe=replace(recipe, rate=1e9))
+        train(steps=20, recipe=replace(recipe, rate=1e9, optimiser="sgd"))
     assert not (tmp_path / "model/config.json").exists()

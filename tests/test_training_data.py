@@ -10,13 +10,12 @@ from PIL import Image
 
 import masklet
 from masklet import MaskletError
-from masklet.formats.davis import PALETTE
 from masklet.training import RECIPES
 from masklet.training.clips import Clips
 from masklet.training.corpus import Corpus
 from masklet.training.datasets import UNKNOWN, DataSet, choose_classes
 from tests import builders, scenes
-from tests.toy_models import annotated, data_set, passing
+from tests.toy_models import annotated, data_set, passing, voc
 
 RECIPE = replace(RECIPES["small"], size=128, paste=0.0)
 
@@ -80,20 +79,6 @@ def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path, toy
     (tmp_path / "new").mkdir()
     shutil.move(tmp_path / "out/passing/elsewhere.mp4", tmp_path / "new/passing.mp4")
     assert_masks_fit(corpus(tmp_path / "out", tmp_path, footage=[tmp_path / "new"]), 20)
-
-
-def voc(folder, classes=(15, 7)):
-    picture = scenes.scene(("red", 30, 40), ("blue", 120, 40))
-    for name in ("JPEGImages", "SegmentationObject", "SegmentationClass"):
-        (folder / name).mkdir(parents=True)
-    Image.fromarray(picture).save(folder / "JPEGImages/2007_1.jpg")
-    for name, (red, blue) in (("SegmentationObject", (1, 2)), ("SegmentationClass", classes)):
-        values = np.uint8(red * scenes._pixels(picture, "red") + blue * scenes._pixels(picture, "blue"))
-        values[:8] = 255
-        image = Image.fromarray(values)
-        image.putpalette(PALETTE)
-        image.save(folder / name / "2007_1.png")
-    return folder
 
 
 def test_pascal_voc_is_read_with_its_own_classes_or_a_label_map(tmp_path):
@@ -167,6 +152,26 @@ def test_synonyms_are_one_class_across_sets_but_not_within_one():
     assert choose_classes(sets[2:], "mouse") == ("mouse",)
     with pytest.raises(MaskletError, match="unknown class 'wasp'"):
         choose_classes(sets, "wasp")
+
+
+def test_a_computers_mouse_is_never_learned_as_the_animal():
+    sets = named("mouse", "giant_panda"), named("mouse", "keyboard", "dog")
+    with pytest.raises(MaskletError, match="mouse means two things"):
+        choose_classes(sets, None)
+    assert list(sets[1].class_indices(choose_classes(sets, "ytvis2019"))) == ["dog"]
+
+
+def test_the_fingerprint_follows_the_masks_and_the_pictures_but_not_their_place(tmp_path):
+    def fingerprint(path):
+        return Corpus(DataSet.read(path), ["object"], 128, tmp_path).fingerprint()
+
+    first = fingerprint(folder := data_set(tmp_path, "davis"))
+    folder = folder.rename(tmp_path / "moved")
+    assert fingerprint(folder) == first
+    shutil.copy(folder / "passing/00000.png", folder / "passing/00005.png")
+    assert (second := fingerprint(folder)) != first
+    Image.new("RGB", (200, 120)).save(folder / "JPEGImages/passing/00005.jpg")
+    assert fingerprint(folder) != second
 
 
 @pytest.mark.parametrize(

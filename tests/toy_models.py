@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import safetensors.torch
 import torch
+from PIL import Image
 
 import masklet
+from masklet.formats.davis import PALETTE
 from masklet.hevis import Architecture, Backbone
 from masklet.hevis.encoder import FrozenNorm, ResNet
 from masklet.hevis.flows import FlowLayout
@@ -54,3 +56,17 @@ def data_set(folder, format="ytvis-annotations", **options):
     masklet.export(passing(folder / "passing.mp4"), folder / "set", format, images=True, **options)
     (folder / "passing.mp4").unlink()
     return folder / "set"
+
+
+def voc(folder, classes=(15, 7)):
+    picture = scenes.scene(("red", 30, 40), ("blue", 120, 40))
+    for name in ("JPEGImages", "SegmentationObject", "SegmentationClass"):
+        (folder / name).mkdir(parents=True)
+    Image.fromarray(picture).save(folder / "JPEGImages/2007_1.jpg")
+    for name, (red, blue) in (("SegmentationObject", (1, 2)), ("SegmentationClass", classes)):
+        values = np.uint8(red * scenes._pixels(picture, "red") + blue * scenes._pixels(picture, "blue"))
+        values[:8] = 255
+        image = Image.fromarray(values)
+        image.putpalette(PALETTE)
+        image.save(folder / name / "2007_1.png")
+    return folder

@@ -38,7 +38,7 @@ def train(
     seed: Annotated[int, Option(help="Decides the first weights and the clips.")] = 0,
     device: Device = "auto",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Start afresh, and replace any model there.")
+        bool, Option("--overwrite", help="Replace a model or other training there.")
     ] = False,
 ) -> None:
     """Train a HEVis model on your annotations, for run --model. The same command again resumes."""

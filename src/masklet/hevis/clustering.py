@@ -14,6 +14,7 @@ MAX_OBJECTS = 100
 _OMEGA = 0.5  # Eq. 8
 _LEAST_SPIKE = 0.5  # step (6)
 _REACH = -np.log(0.055)  # a cell that is left over joins the likeliest object down to this probability
+_SPECK = 0.25  # of the object on whose rim it lies
 _MIN_CELLS = 2  # a frame, on average over the clip
 
 
@@ -65,6 +66,7 @@ def cluster(fields: Fields) -> Clusters:
     embedding, precision, (spike,) = (x[:, foreground] for x in fields[:3])
     free = np.ones(len(spike), bool)
     costs = [np.full(len(spike), _REACH, np.float32)]  # −log p, first of belonging to nothing
+    sizes: list[int] = []
     for _ in range(4 * MAX_OBJECTS):
         if (
             len(costs) > MAX_OBJECTS
@@ -74,9 +76,12 @@ def cluster(fields: Fields) -> Clusters:
             break
         cost = 0.5 * precision[:, seed] @ np.square(embedding - embedding[:, seed, None])
         members = cost < -np.log(_OMEGA)
-        # A Gaussian that is mostly taken already is a second centre of the same object.
-        if (members & free).sum() >= max(_MIN_CELLS * len(foreground), members.sum() / 2):
+        # A Gaussian that is mostly taken already, or is a speck on the rim of a known object, is no new one.
+        hosts = [size for size, other in zip(sizes, costs[1:], strict=True) if other[seed] < _REACH]
+        least = max(_MIN_CELLS * len(foreground), members.sum() / 2, _SPECK * max(hosts, default=0))
+        if (size := (members & free).sum()) >= least:
             costs.append(cost)
+            sizes.append(size)
         free &= ~members
 
     labels, margins = np.full(foreground.shape, -1, np.int16), np.zeros(foreground.shape, np.float32)

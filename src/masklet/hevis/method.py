@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ class Hevis:
 
         pieces: Pieces = defaultdict(list)
         pictures = [still.picture for still in stills]
-        for clip, fields in zip(clips, read_ahead(self._fields(pictures, clips)), strict=True):
+        for clip, fields in zip(clips, self._fields(pictures, clips), strict=True):
             clusters = cluster(fields)
             new = {frame: clip.index(frame) for frame in clip if frame not in stitcher.done}
             tracklets = stitcher.add(clip, clusters)
@@ -75,8 +75,10 @@ class Hevis:
                         sighting = Sighting(stills[frame].index, mask, score, Origin.DETECTED, scores)
                         pieces[tracklets[found]].append(sighting)
                 advance()
-        in_order = {id: sorted(piece, key=lambda sighting: sighting.frame) for id, piece in pieces.items()}
-        return in_order, stitcher.state(len(stills) - 1)
+        for piece in pieces.values():
+            piece.sort(key=lambda sighting: sighting.frame)
+        lasting = {id: piece for id, piece in pieces.items() if not _flickers(piece, window)}
+        return lasting, stitcher.state(len(stills) - 1)
 
     def _fields(self, pictures: Sequence[Picture], clips: Sequence[Sequence[int]]) -> Iterator[Fields]:
         """With several scales, the maps are averaged at the first. Coordinates mean the same at each."""
@@ -88,13 +90,26 @@ class Hevis:
 
     def _at(self, shape: Shape, pictures: Sequence[Picture], clips: Sequence[Sequence[int]]) -> Iterator[Any]:
         encode, decode = self._graphs(shape)
-        pyramids: dict[int, Sequence[Any]] = {}
-        for clip in clips:
-            pyramids = {frame: pyramids[frame] for frame in clip if frame in pyramids}
-            new = sorted(set(clip) - pyramids.keys())
-            levels = encode(np.stack([resize(pictures[frame], *shape) for frame in new])) if new else ()
-            pyramids |= {frame: [level[i : i + 1] for level in levels] for i, frame in enumerate(new)}
-            yield decode(*chain.from_iterable(pyramids[frame] for frame in clip))
+
+        def encoded() -> Iterator[list[Any]]:
+            pyramids: dict[int, Sequence[Any]] = {}
+            for clip in clips:
+                pyramids = {frame: pyramids[frame] for frame in clip if frame in pyramids}
+                new = sorted(set(clip) - pyramids.keys())
+                levels = encode(np.stack([resize(pictures[frame], *shape) for frame in new])) if new else ()
+                pyramids |= {frame: [level[i : i + 1] for level in levels] for i, frame in enumerate(new)}
+                yield [level for frame in clip for level in pyramids[frame]]
+
+        return starmap(decode, read_ahead(encoded()))
+
+
+def _flickers(piece: Sequence[Sighting], window: Window) -> bool:
+    """Whether it never shows in two frames running, and can't be going on in a neighbouring window."""
+    frames = [sighting.frame for sighting in piece]
+    at_an_end = frames[-1] == window.stills[-1].index or (
+        window.before and frames[0] == window.stills[0].index
+    )
+    return not at_an_end and 1 not in np.diff(frames)
 
 
 def _averaged(first: Floats, *others: Floats) -> Floats:

@@ -23,8 +23,8 @@ _LEGIBLE_PIXELS = 32  # the classifier makes nothing of less
 class Describer:
     vocabulary: Vocabulary
     classifier: Classifier | None
-    """A method that was trained on its classes needs no second opinion."""
     embedder: Embedder
+    embed_every: int = _EMBED_EVERY
 
     def __call__(self, window: Window, piece: Sequence[Sighting], num_labels: int) -> Summary:
         stills = {still.index: still for still in window.stills}
@@ -47,7 +47,7 @@ class Describer:
             legible = [s for s in detections if max(s.mask.patch.shape) >= _LEGIBLE_PIXELS]
             for frames, picture, mask in samples(legible, _CLASSIFY_EVERY):
                 imagenet += frames * self.classifier(picture, mask)
-        looks = samples(detections or piece, _EMBED_EVERY)
+        looks = samples(detections or piece, self.embed_every)
         glances = samples(detections or piece, max(_COLOURS_EVERY * len(detections) // len(piece), 1))
         return Summary(
             head=path[:END_FRAMES],

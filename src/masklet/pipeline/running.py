@@ -178,10 +178,10 @@ class Pipeline:
 
     @cached_property
     def _describer(self) -> Describer:
-        classifier = (
-            Classifier(self.settings.classifier, self.device) if self.settings.model is None else None
-        )
-        return Describer(self.vocabulary, classifier, Embedder(self.settings.reid, self.device))
+        embedder = Embedder(self.settings.reid, self.device)
+        if self.settings.model is not None:  # it knows its classes, and a crop costs as much as a frame
+            return Describer(self.vocabulary, None, embedder, embed_every=24)
+        return Describer(self.vocabulary, Classifier(self.settings.classifier, self.device), embedder)
 
     @cached_property
     def _classes(self) -> list[str] | None:

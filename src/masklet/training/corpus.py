@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -20,6 +21,7 @@ from masklet.pictures import Picture, crop, network_shape, resize
 from masklet.tracks import Frame, Tracks
 from masklet.training.datasets import DataSet
 from masklet.video import read_frames
+from masklet.video.folders import list_files
 
 Ids = NDArray[np.int16]
 """(height, width): 0 for the background, −1 where nothing is known, and n for a reel's nth object."""
@@ -71,10 +73,10 @@ class Corpus:
         self.num_frames = sum(reel.num_frames for reel in self.reels)
 
     def fingerprint(self) -> str:
-        """Changes when a mask, a class or a video's name does."""
-        digest = hashlib.sha256()
+        """Changes when a mask, a class, a video's name or the size of a file of its footage does."""
+        digest, sizes = hashlib.sha256(), cache(_total_bytes)
         for reel, tracks, _ in self._jobs:
-            digest.update(repr((tracks.video.name, reel.num_frames, reel.classes)).encode())
+            digest.update(repr((tracks.video.name, sizes(tracks.video.source), reel.classes)).encode())
             for frame in tracks.frames():
                 digest.update(repr((frame.ids, [m.counts for m in (*frame.masks, *frame.ignore)])).encode())
         return digest.hexdigest()
@@ -87,6 +89,10 @@ class Corpus:
                 advance(frames)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _total_bytes(source: Path) -> int:
+    return sum(file.stat().st_size for file in (list_files(source) if source.is_dir() else [source]))
 
 
 def _write(reel: Reel, tracks: Tracks, ids: Mapping[int, int]) -> int:

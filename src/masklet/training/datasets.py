@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from masklet.errors import MaskletError
@@ -49,19 +50,20 @@ class DataSet:
         return cls(path, videos)
 
     @property
+    def listed(self) -> list[str]:
+        return list(dict.fromkeys(chain.from_iterable(dict.fromkeys(t.classes for t in self.videos))))
+
+    @property
     def labels(self) -> list[str]:
         """The classes that it has objects of."""
         used = {track.label for tracks in self.videos for track in tracks if not track.crowd}
-        listed = dict.fromkeys(
-            label for classes in {t.classes: None for t in self.videos} for label in classes
-        )
-        return [] if list(listed) == [NO_CLASS] else [label for label in listed if label in used]
+        return [] if (listed := self.listed) == [NO_CLASS] else [label for label in listed if label in used]
 
     def class_indices(self, classes: Sequence[str]) -> dict[str, int]:
         """By label. Objects of any other label count as background."""
-        if not (labels := self.labels):
+        if not self.labels:
             return {NO_CLASS: UNKNOWN}
-        return {label: classes.index(name) for label, name in translation(labels, classes).items()}
+        return {label: classes.index(name) for label, name in translation(self.listed, classes).items()}
 
 
 def choose_classes(sets: Sequence[DataSet], wanted: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -81,7 +83,10 @@ def choose_classes(sets: Sequence[DataSet], wanted: str | Sequence[str] | None) 
         )
     if not classes:
         return (names[0].strip() if names else NO_CLASS,)
-    return tuple(dict.fromkeys(find_class(name, classes) for name in names) or classes)
+    chosen = tuple(dict.fromkeys([find_class(name, classes) for name in names] or classes))
+    if twice := [name for name in chosen if classes.count(name) > 1]:  # COCO's mouse, and YouTube-VIS's
+        raise MaskletError(f"{twice[0]} means two things in these sets; choose the classes with --classes")
+    return chosen
 
 
 def _places_near(path: Path) -> Iterator[Path]:

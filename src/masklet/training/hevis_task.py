@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -90,7 +91,7 @@ class HevisTask:
             return torch.optim.SGD(learned, recipe.rate, momentum=0.9, weight_decay=recipe.weight_decay)
         own = {name: p for name, p in network.named_parameters() if not name.startswith("encoder.resnet")}
         hidden = {name for name, p in own.items() if p.ndim > 1 and "head" not in name}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for name, p in own.items() if name in hidden], "muon": True},
             {"params": [p for name, p in own.items() if name not in hidden]},
             {
@@ -99,7 +100,10 @@ class HevisTask:
             },
             {"params": list(flows.parameters()) if flows else [], "lr": _FLOWS * recipe.rate},
         ]
-        return MuonAdamW(groups, recipe.rate, (0.9, 0.99), weight_decay=recipe.weight_decay, fused=True)
+        fused = next(
+            network.parameters()
+        ).is_cpu  # with fp16, a fused step is handed gradients that overflowed
+        return MuonAdamW(groups, recipe.rate, (0.9, 0.99), weight_decay=recipe.weight_decay, fused=fused)
 
     def rate(self, done: float) -> float:
         first = self._objective.flows_first

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 SNAPSHOT_SECONDS = 60.0
 _VALIDATIONS, _MOST_STEPS_UNVALIDATED = 4, 1000
 _TIMING_SECONDS = 8
+_STEPPING = 0.93  # the share of a run that is not validation or snapshots
 
 
 class Task(Protocol):
@@ -94,21 +95,24 @@ class Loop:
             self._step(examples, 1, done=1.0, rate=0.0)
             times.append(time.perf_counter() - start)
         self._plain_optimiser.state.clear()
-        return max(self._agreed(int(seconds / self._passes / (sum(times[2:]) / len(times[2:])))), 1)
+        return max(
+            self._agreed(int(_STEPPING * seconds / self._passes / (sum(times[2:]) / len(times[2:])))), 1
+        )
 
     def run(
         self, steps: int, snapshot: Path, logs: Path, advance: Callable[[int], None]
     ) -> Mapping[str, float]:
         """From the snapshot, if there is one. The main process returns the last validation's figures."""
-        scaler, first = self._accelerator.scaler, 0
+        scaler, main, first = self._accelerator.scaler, self._accelerator.is_main_process, 0
         if snapshot.exists():
             facts = snapshots.restore(snapshot, self._task.module, self._plain_optimiser)
             first = facts["step"]
             if scaler and facts["scaler"]:
                 scaler.load_state_dict(facts["scaler"])
-            log.info("Going on from step %d of %d", first, steps)
+            if main:
+                log.info("Going on from step %d of %d", first, steps)
         every = min(math.ceil(steps / _VALIDATIONS), _MOST_STEPS_UNVALIDATED)
-        examples, saved, main = self._examples(first), time.monotonic(), self._accelerator.is_main_process
+        examples, saved = self._examples(first), time.monotonic()
         with SummaryWriter(logs, purge_step=first + 1, flush_secs=10) if main else nullcontext() as curves:
             for step in range(first + 1, steps + 1):
                 rate = self._task.rate(done := (step - 1) / steps)

@@ -16,15 +16,17 @@ class MuonAdamW(torch.optim.AdamW):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"] if group.get("muon") else ():
                 if weight.grad is not None:
-                    momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                    if not self.state[weight]:  # AdamW restores no state that lacks a step
+                        self.state[weight] = {"step": torch.tensor(0.0), "momentum": torch.zeros_like(weight)}
+                    momentum = self.state[weight]["momentum"]
                     ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
                     weight.sub_(_orthogonalised(ahead.flatten(1)).view_as(weight), alpha=group["lr"])
                     weight.grad = None
-        super().step()
+        return super().step(closure)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ def train(
     network, architecture = pretrained_network(recipe, len(names))
     accelerator.wait_for_everyone()
     if main:
-        workspace.begin(request, overwrite)
+        workspace.begin(request)
         _prepare(corpora, report)
     accelerator.wait_for_everyone()
     config = Config(names, architecture, recipe.size, recipe.overlap, recipe.sampling, recipe.multi_scale, {})

@@ -38,9 +38,9 @@ class Workspace:
             raise MaskletError(f"{self.folder / WEIGHTS} exists already; give --overwrite to replace it")
         return False
 
-    def begin(self, request: Mapping[str, Any], afresh: bool) -> None:
-        """A model that is there stays whole until `finish`."""
-        if afresh or self._planned().get("request") != request:
+    def begin(self, request: Mapping[str, Any]) -> None:
+        """Clear away any other request's training. A model that is there stays whole until `finish`."""
+        if self._planned().get("request") != request:
             if self._scratch.exists():
                 shutil.rmtree(self._scratch)
             for curves in self.logs.glob("events.out.tfevents.*"):

@@ -1,0 +1,67 @@
+"""Whether HEVis learns: trained on `crossings`, it is scored there, on unseen objects, and for speed."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import masklet
+from benchmarks import common, stock
+from masklet.video import open_video
+
+SEEN = (
+    *("bear", "breakdance-flare", "car-turn", "drift-turn", "elephant"),
+    *("hike", "lucia", "mallard-water", "rollerblade"),
+)
+"""The sequences of `davis` whose objects `crossings` was made from."""
+
+
+def footage(data: Path) -> dict[str, dict[str, Path]]:
+    unseen = {name: path for name, path in common.videos(data, "davis").items() if name not in SEEN}
+    return {"crossings": common.videos(data, "crossings"), "davis": unseen}
+
+
+def measure(data: Path, model: Path, **settings: Any) -> dict[str, float]:
+    """The speed runs from decoding to the store and its tables, with the networks loaded and no overlay."""
+    pipeline, figures = masklet.Pipeline(model=model, device="cpu", **settings), {}
+    for kind, (name, videos) in zip(("seen", "unseen"), footage(data).items(), strict=True):
+        with tempfile.TemporaryDirectory() as scratch:
+            results, capped = Path(scratch, "results"), Path(scratch, "davis")
+            pipeline.run([next(open_video(next(iter(videos.values()))).stills()).picture])
+            start = time.perf_counter()
+            frames = sum(pipeline.run(p, results, overlay=False).video.num_frames for p in videos.values())
+            figures[f"frames a second, {kind}"] = frames / (time.perf_counter() - start)
+            masklet.export(results, capped, "davis")
+            report = masklet.evaluate(data / name / "truth", capped, metrics=["jf"], partial=True)
+            figures[f"J&F, {kind}"] = report.overall["J&F"]
+            if kind == "seen":
+                report = masklet.evaluate(data / name / "instances.json", results, metrics=["ap"])
+                figures["AP, seen"] = report.overall["AP"]
+    return figures
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--keep", type=Path, help="a folder for the model, which is reused if it is there")
+    options = parser.parse_args()
+    print(common.processor(), end="\n\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, start = Path(options.keep or scratch), time.perf_counter()
+        with common.worker() as worker:
+            job = worker.submit(
+                masklet.train, options.data / "crossings", folder, minutes=options.minutes, device="cpu"
+            )
+            print(
+                f"{job.result().steps} steps; training took {(time.perf_counter() - start) / 60:.1f} minutes"
+            )
+        with common.worker() as worker:
+            figures = worker.submit(measure, options.data, folder).result()
+    clips = footage(options.data)["crossings"].values()
+    stock_seconds = sum(stock.seconds_a_frame(path, [36]) for path in clips) / len(clips)
+    figures["× stock, seen"] = stock_seconds * figures["frames a second, seen"]
+    common.print_table(list(figures), [figures.values()])
+
+
+if __name__ == "__main__":
+    main()
