@@ -15,7 +15,7 @@ from masklet.training import RECIPES
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=3, help="the first trains the flows alone")
+    parser.add_argument("--steps", type=int, default=2, help="the first trains the flows alone")
     parser.add_argument("--batch", type=int, default=RECIPES["paper"].batch)
     options = parser.parse_args()
     print(common.processor(), end="\n\n")

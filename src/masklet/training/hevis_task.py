@@ -21,7 +21,7 @@ from masklet.training.clips import Clips
 from masklet.training.corpus import Reel
 from masklet.training.muon import MuonAdamW
 from masklet.training.recipes import Recipe
-from masklet.training.validating import validate
+from masklet.training.validating import sample, validate
 
 _WARM_UP = 0.03
 _ENCODER, _FLOWS = 0.015, 0.1  # their learning rates under `muon`, as shares of the decoders'
@@ -82,7 +82,8 @@ class HevisTask:
         """`checks` are the reels to validate on, by what to call them."""
         self.module: nn.Module = objective
         self.examples, self.batch, self.seed = clips, recipe.batch, seed
-        self._objective, self._config, self._recipe, self._checks = objective, config, recipe, checks
+        self._objective, self._config, self._recipe = objective, config, recipe
+        self._checks = {name: sample(reels) for name, reels in checks.items()}
 
     def optimiser(self) -> Optimizer:
         recipe, network, flows = self._recipe, self._objective.network, self._objective.flows
@@ -123,5 +124,6 @@ class HevisTask:
         pictures: dict[str, Picture] = {}
         for name, reels in self._checks.items():
             figures[f"J&F on {name}"], shown = validate(method, reels)
+            del reels[len(shown) :]  # so that the next figure is of the same ones
             pictures |= {f"{name}/{number}": picture for number, picture in enumerate(shown, 1)}
         return figures, pictures

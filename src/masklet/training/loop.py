@@ -27,7 +27,7 @@ from masklet.training import snapshots
 log = logging.getLogger(__name__)
 
 SNAPSHOT_SECONDS = 60.0
-_VALIDATIONS, _MOST_STEPS_UNVALIDATED = 4, 1000
+_VALIDATIONS, _STEPS_BETWEEN = 4, (50, 1000)
 _TIMING_SECONDS = 8
 _STEPPING = 0.93  # the share of a run that is not validation or snapshots
 
@@ -111,7 +111,7 @@ class Loop:
                 scaler.load_state_dict(facts["scaler"])
             if main:
                 log.info("Going on from step %d of %d", first, steps)
-        every = min(math.ceil(steps / _VALIDATIONS), _MOST_STEPS_UNVALIDATED)
+        every = sorted([math.ceil(steps / _VALIDATIONS), *_STEPS_BETWEEN])[1]
         examples, saved = self._examples(first), time.monotonic()
         with SummaryWriter(logs, purge_step=first + 1, flush_secs=10) if main else nullcontext() as curves:
             for step in range(first + 1, steps + 1):

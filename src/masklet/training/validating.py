@@ -1,6 +1,8 @@
 """Scoring a HEVis network while it trains, by running the whole method on a few short stretches."""
 
+import time
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,14 +15,20 @@ from masklet.tracks import NO_CLASS, Tracks, VideoInfo
 from masklet.training.corpus import Reel
 from masklet.windows import Method, Still, Window
 
-_REELS, _FRAMES = 6, 13
+_REELS, _FRAMES, _SECONDS = 6, 13, 30
+
+
+def sample(reels: Sequence[Reel]) -> list[Reel]:
+    return [reels[index] for index in np.unique(np.linspace(0, len(reels) - 1, _REELS, dtype=int))]
 
 
 def validate(method: Method, reels: Sequence[Reel]) -> tuple[float, list[Picture]]:
-    """J&F, and for each stretch a picture of its middle frame: the truth beside the network's masks."""
-    pairs, pictures = [], []
-    for index in np.unique(np.linspace(0, len(reels) - 1, _REELS, dtype=int)):
-        reel = reels[index]
+    """J&F, and for each reel scored a picture: the truth beside the network's masks.
+
+    A large network on a CPU gets through only the first, since no reel is begun after `_SECONDS`.
+    """
+    pairs, pictures, deadline = [], [], time.monotonic() + _SECONDS
+    for index, reel in enumerate(takewhile(lambda _: time.monotonic() < deadline, reels)):
         start = max(min(sum(reel.extents[0]) // 2 - _FRAMES // 2, reel.num_frames - _FRAMES), 0)
         frames = [reel.read(frame) for frame in range(start, min(start + _FRAMES, reel.num_frames))]
         height, width = frames[0][1].shape
