@@ -105,6 +105,7 @@ def quick_training(folder, monkeypatch):
     recipe = replace(toy_models.tiny_recipe(folder / "encoder"), steps=2)
     for name in RECIPES:
         monkeypatch.setitem(RECIPES, name, recipe)
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")  # Accelerate keeps one precision for a whole process
     monkeypatch.setattr(Loop, "steps_in", lambda *_: 2)
     monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
 

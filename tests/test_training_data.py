@@ -67,6 +67,7 @@ def test_a_davis_download_is_read_as_it_is(tmp_path):
         made = corpus(tmp_path / "DAVIS/Annotations/480p" / path, tmp_path / path)
         assert_masks_fit(made, 20)
         assert made.reels[0].classes == (UNKNOWN, UNKNOWN)
+    assert DataSet.read(tmp_path / "DAVIS").path == tmp_path / "DAVIS/Annotations/480p"
 
 
 def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path, toy_networks):
@@ -99,6 +100,8 @@ def test_pascal_voc_is_read_with_its_own_classes_or_a_label_map(tmp_path):
 
 def test_a_coco_download_is_read_as_it_is(data, tmp_path):
     made = corpus(data / "coco/annotations/instances_val2017.json", tmp_path, "ytvis2019")
+    with pytest.raises(MaskletError, match=r"try .*instances_train2017.json or .*instances_val2017.json"):
+        DataSet.read(data / "coco")
     assert 20 < len(made.reels) < 50
     assert {0, 5} <= {kind for reel in made.reels for kind in reel.classes}  # person, and car as sedan
 

@@ -19,6 +19,19 @@ PathLike = str | os.PathLike[str]
 
 _JSON_NAMES = ("instances.json", "annotations.json", "results.json")
 _MAX_UNZIPPED = 2**31
+_USUAL_PLACES = ("truth", "Annotations*/480p", "annotations/instances_*.json", "instances_txt", "*.json")
+
+
+class NoAnnotationsError(MaskletError):
+    """A folder is in no format, though it may be a data set's root with annotations `inside`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.inside = [path for pattern in _USUAL_PLACES for path in sorted(folder.glob(pattern))]
+
+    def __str__(self) -> str:
+        hint = " or ".join(map(str, self.inside[:4]))
+        return f"{self._folder} holds no results or annotations" + (hint and f" at its top; try {hint}")
 
 
 class Videos(Mapping[str, Tracks]):
@@ -68,7 +81,7 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None) -> V
             return load_all(documents[0], like=like)
         if readers := _annotation_readers_in(path):
             return Videos(readers)
-        raise MaskletError(f"{path} holds no results or annotations")
+        raise NoAnnotationsError(path)
     if path.suffix.lower() in (".json", ".zip"):
         return _read_json(
             path, like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))

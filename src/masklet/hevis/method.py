@@ -106,10 +106,8 @@ class Hevis:
 def _flickers(piece: Sequence[Sighting], window: Window) -> bool:
     """Whether it never shows in two frames running, and can't be going on in a neighbouring window."""
     frames = [sighting.frame for sighting in piece]
-    at_an_end = frames[-1] == window.stills[-1].index or (
-        window.before and frames[0] == window.stills[0].index
-    )
-    return not at_an_end and 1 not in np.diff(frames)
+    ends = window.stills[-1].index, window.before and window.stills[0].index
+    return not set(ends) & set(frames) and 1 not in np.diff(frames)
 
 
 def _averaged(first: Floats, *others: Floats) -> Floats:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from masklet.errors import MaskletError
 from masklet.evaluation import fitted
-from masklet.formats import load_all
+from masklet.formats.loading import NoAnnotationsError, load_all
 from masklet.formats.reading import even_times
 from masklet.tracks import NO_CLASS, Tracks
 from masklet.video import open_video
@@ -30,21 +30,25 @@ class DataSet:
     @classmethod
     def read(cls, path: Path, footage: Sequence[Path] = ()) -> "DataSet":
         """Each video's pictures are where its annotations say, or else in `footage` or close to them."""
+        try:
+            annotated = load_all(path)
+        except NoAnnotationsError as error:
+            if len(error.inside) != 1:
+                raise
+            return cls.read(error.inside[0], footage)
         places, listing, videos = [*footage, *_places_near(path.absolute())], cache(_footage_in), []
-        for name, tracks in load_all(path).items():
-            if not len(tracks):
-                continue
-            if not ((source := tracks.video.source) and source.exists()):
+        for name, tracks in annotated.items():
+            source = tracks.video.source
+            if len(tracks) and not (source and source.exists()):
                 keys = name, (source or Path(name)).stem  # a video that has moved, or a CVAT task's file
-                found = (listing(place).get(key) for place in places for key in keys)
-                if not (
-                    source := next((each for each in found if each and not _are_masks(each, path)), None)
-                ):
-                    raise MaskletError(
-                        f"{path}: cannot find the pictures of {name}; give their folder with --footage"
-                    )
+                found = filter(None, (listing(place).get(key) for place in places for key in keys))
+                source = next((each for each in found if not _are_masks(each, path)), None)
+                if source is None:
+                    advice = "give their folder with --footage"
+                    raise MaskletError(f"{path}: cannot find the pictures of {name}; {advice}")
                 tracks = _with_source(tracks, source)
-            videos.append(tracks)
+            if len(tracks):
+                videos.append(tracks)
         if not videos:
             raise MaskletError(f"{path} has no annotated objects")
         return cls(path, videos)
@@ -116,10 +120,9 @@ def _with_source(tracks: Tracks, source: Path) -> Tracks:
         footage = open_video(source)
         stems = [Path(name).stem for name in footage.frame_names or ()]
         if stems and all(map(str.isdecimal, stems)):
-            length = max(int(stems[-1]) + 1, tracks.video.num_frames)
-            shown = tracks.with_video(replace(tracks.video, times=even_times(length))).sample(
-                list(map(int, stems))
-            )
+            numbers = list(map(int, stems))
+            times = even_times(max(numbers[-1] + 1, tracks.video.num_frames))
+            shown = tracks.with_video(replace(tracks.video, times=times)).sample(numbers)
             if sum(track.num_frames for track in shown) < sum(track.num_frames for track in tracks):
                 raise MaskletError(
                     f"{tracks.video.name} has masks in frames that {source} has no picture for"

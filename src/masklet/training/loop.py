@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
+from statistics import mean
 from typing import Any, Protocol
 
 import torch
@@ -88,16 +89,14 @@ class Loop:
         """By timing passes at a learning rate of 0, which leave the weights as they are."""
         examples = self._examples(0)
         times: list[float] = []
-        while len(times) < 3 or (
-            len(times) < 20 and self._agreed(sum(times) < min(_TIMING_SECONDS, seconds / 10))
-        ):
+        allowed = min(_TIMING_SECONDS, seconds / 10)
+        while len(times) < 3 or (len(times) < 20 and self._agreed(sum(times) < allowed)):
             start = time.perf_counter()
             self._step(examples, 1, done=1.0, rate=0.0)
             times.append(time.perf_counter() - start)
         self._plain_optimiser.state.clear()
-        return max(
-            self._agreed(int(_STEPPING * seconds / self._passes / (sum(times[2:]) / len(times[2:])))), 1
-        )
+        a_step = self._passes * mean(times[2:])  # the first two warm up
+        return max(self._agreed(int(_STEPPING * seconds / a_step)), 1)
 
     def run(
         self, steps: int, snapshot: Path, logs: Path, advance: Callable[[int], None]
