@@ -196,6 +196,8 @@ def test_a_wrong_option_is_refused(model, options, message):
         ({"version": 2}, "newer masklet"),
         ({"format": None}, "not of a model that masklet"),
         ({"overlap": 4}, "overlap"),
+        ({"sampling": "Dense"}, "choose from dense"),
+        ({"multi_scale": "false"}, "true or false"),
     ],
 )
 def test_a_config_that_we_cannot_follow_is_refused(model, change, message):

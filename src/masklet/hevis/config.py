@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, unknown
 from masklet.files import replacing
 from masklet.formats.reading import at, parse_json
+from masklet.settings import SAMPLINGS
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 FORMAT, VERSION = "masklet-hevis", 1
@@ -52,6 +53,17 @@ class Config:
     training: dict[str, Any]
     """How the model came about. Nothing that runs it reads this."""
 
+    def __post_init__(self) -> None:
+        frames = self.architecture.frames
+        if self.sampling not in SAMPLINGS:
+            raise unknown("sampling", self.sampling, SAMPLINGS)
+        if list(map(type, (frames, self.size, self.overlap, self.multi_scale))) != [int, int, int, bool]:
+            raise MaskletError(
+                "frames, size and overlap must be whole numbers, and multi_scale true or false"
+            )
+        if not 0 < self.overlap < frames:
+            raise MaskletError(f"clips of {frames} frames cannot overlap by {self.overlap}")
+
     @classmethod
     def read(cls, folder: Path) -> "Config":
         if not (path := folder / CONFIG).is_file():
@@ -68,10 +80,7 @@ class Config:
             layout = fields["architecture"]
             layout["backbone"] = Backbone(**_frozen(layout["backbone"]))
             fields["architecture"] = Architecture(**_frozen(layout))
-            config = cls(**_frozen(fields))
-            if not 0 < config.overlap < (frames := config.architecture.frames):
-                raise ValueError(f"clips of {frames} frames cannot overlap by {config.overlap}")
-            return config
+            return cls(**_frozen(fields))
 
     def write(self, folder: Path) -> None:
         """Last of all, since it is what makes the folder a model."""
