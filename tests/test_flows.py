@@ -89,19 +89,22 @@ def test_the_loss_is_a_likelihood_that_shrinking_cannot_improve():
 
 
 def test_the_masks_make_an_appearance_that_follows_them_likelier():
-    ids = squares()
     torch.manual_seed(0)
-    appearance = (ids[None, :, ::4, ::4] > 0) + 0.05 * torch.randn(3, 4, 16, 24)
+    cells = torch.randint(2, (4, 16, 24))  # at random, so that no neighbour tells what the masks do
+    ids, appearance = (
+        cells.repeat_interleave(4, 1).repeat_interleave(4, 2),
+        cells.expand(3, -1, -1, -1).float(),
+    )
     final = {}
     for conditioned in (0, 2):
         loss = flows.AppearanceFlows(3, BACKBONE, replace(FLOWS, conditioned=conditioned))
-        optimiser = torch.optim.Adam(loss.parameters(), 0.03)
-        for _ in range(60):
+        optimiser = torch.optim.Adam(loss.parameters(), 0.02)
+        for _ in range(100):
             optimiser.zero_grad()
             (value := loss(appearance, ids)).backward()
             optimiser.step()
         final[conditioned] = value.item()
-    assert final[2] < final[0] - 0.05
+    assert final[2] < final[0] - 0.1
 
 
 def test_the_order_of_the_objects_plays_no_part():
