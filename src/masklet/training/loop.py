@@ -65,7 +65,7 @@ def start_processes(device: str) -> Any:
     else:
         precision = "bf16" if device == "cpu" and graphs.cpu_precision() == "bf16" else "no"
     handlers = [
-        accelerate.DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False),
+        accelerate.DistributedDataParallelKwargs(find_unused_parameters=True),
         accelerate.InitProcessGroupKwargs(timeout=timedelta(hours=12)),  # the others wait while data is read
     ]
     precision = os.environ.get("ACCELERATE_MIXED_PRECISION", precision)
