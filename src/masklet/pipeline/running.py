@@ -22,10 +22,12 @@ from masklet.staged import Staged
 from masklet.store import Store
 from masklet.tracks import Tracks
 from masklet.video import Source, Video, open_video, split_windows
-from masklet.vocabulary import Vocabulary, find_class
+from masklet.vocabulary import Vocabulary, class_names, find_class
 from masklet.windows import Method, Window
 
 log = logging.getLogger(__name__)
+
+_OVER_CONFIG = ("size", "sampling", "multi_scale")  # the settings that override a model's own
 
 Progress = Callable[[str, int, int | None], None]
 """Called after each frame with the stage ("tracking" or "drawing"), frames done, and frames expected."""
@@ -155,7 +157,7 @@ class Pipeline:
 
     @cached_property
     def _model(self) -> Config:
-        chosen = {name: getattr(self.settings, name) for name in ("size", "sampling", "multi_scale")}
+        chosen = {name: getattr(self.settings, name) for name in _OVER_CONFIG}
         config = Config.read(Path(self.settings.model or ""))
         return replace(config, **{name: value for name, value in chosen.items() if value is not None})
 
@@ -185,9 +187,8 @@ class Pipeline:
 
     @cached_property
     def _classes(self) -> list[str] | None:
-        names = self.settings.classes
-        names = names.split(",") if isinstance(names, str) else names or ()
-        return sorted({find_class(name, self.vocabulary.classes) for name in names if name.strip()}) or None
+        names = class_names(self.settings.classes)
+        return sorted({find_class(name, self.vocabulary.classes) for name in names}) or None
 
     @cached_property
     def _record(self) -> dict[str, Any]:
@@ -195,7 +196,7 @@ class Pipeline:
         record = asdict(self.settings) | {"classes": self._classes, "vocabulary": self.vocabulary.name}
         record["size"] = self._size
         if self.settings.model is not None:
-            record |= {name: getattr(self._model, name) for name in ("size", "sampling", "multi_scale")}
+            record |= {name: getattr(self._model, name) for name in _OVER_CONFIG}
         for role in ("detector", "segmenter", "classifier", "reid", "model"):
             if name := getattr(self.settings, role):
                 record[role] = Checkpoint(os.fspath(name), role).identity

@@ -14,7 +14,7 @@ from masklet.tracks import NO_CLASS, Tracks
 from masklet.video import open_video
 from masklet.video.folders import list_files, visible
 from masklet.video.sources import VIDEO_SUFFIXES
-from masklet.vocabulary import VOCABULARIES, find_class, translation
+from masklet.vocabulary import VOCABULARIES, class_names, find_class, translation
 
 UNKNOWN = -1
 """The class of an object from a format that has none."""
@@ -76,9 +76,7 @@ def choose_classes(sets: Sequence[DataSet], wanted: str | Sequence[str] | None) 
     for labels in (data.labels for data in sets):
         known = translation(labels, classes)
         classes += [label for label in labels if label not in known]
-    names = [
-        name for name in (wanted.split(",") if isinstance(wanted, str) else wanted or ()) if name.strip()
-    ]
+    names = class_names(wanted)
     if len(names) == 1 and names[0] in VOCABULARIES:
         return VOCABULARIES[names[0]]
     if not classes and len(names) > 1:

@@ -1,6 +1,6 @@
 """HEVis as a task for the training loop: the network, its flows, and the whole loss of Eq. 17."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -77,13 +77,14 @@ class HevisTask:
         recipe: Recipe,
         clips: Clips,
         seed: int,
-        checks: Mapping[str, Sequence[Reel]],
+        checks: Sequence[Reel],
+        held_out: bool,
     ) -> None:
-        """`checks` are the reels to validate on, by what to call them."""
+        """`checks` are the reels to validate on, and `held_out` says that none of them is learned from."""
         self.module: nn.Module = objective
         self.examples, self.batch, self.seed = clips, recipe.batch, seed
         self._objective, self._config, self._recipe = objective, config, recipe
-        self._checks = {name: sample(reels) for name, reels in checks.items()}
+        self._checks, self._checks_name = sample(checks), "held-out clips" if held_out else "training clips"
 
     def optimiser(self) -> Optimizer:
         recipe, network, flows = self._recipe, self._objective.network, self._objective.flows
@@ -101,9 +102,8 @@ class HevisTask:
             },
             {"params": list(flows.parameters()) if flows else [], "lr": _FLOWS * recipe.rate},
         ]
-        fused = next(
-            network.parameters()
-        ).is_cpu  # with fp16, a fused step is handed gradients that overflowed
+        # With a GPU's fp16, a fused step would be handed gradients that overflowed.
+        fused = next(network.parameters()).is_cpu
         return MuonAdamW(groups, recipe.rate, (0.9, 0.99), weight_decay=recipe.weight_decay, fused=fused)
 
     def rate(self, done: float) -> float:
@@ -120,10 +120,7 @@ class HevisTask:
             graphs.module_graph(Decode(network), "Decode", device),
         )
         method = Hevis(replace(self._config, multi_scale=False), lambda _: pair)
-        figures = {}
-        pictures: dict[str, Picture] = {}
-        for name, reels in self._checks.items():
-            figures[f"J&F on {name}"], shown = validate(method, reels)
-            del reels[len(shown) :]  # so that the next figure is of the same ones
-            pictures |= {f"{name}/{number}": picture for number, picture in enumerate(shown, 1)}
-        return figures, pictures
+        figure, shown = validate(method, self._checks)
+        del self._checks[len(shown) :]  # so that the next figure is of the same ones
+        name = self._checks_name
+        return {f"J&F on {name}": figure}, {f"{name}/{n}": picture for n, picture in enumerate(shown, 1)}

@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -79,12 +78,15 @@ def train(
     corpora = [Corpus(each, names, recipe.size, workspace.frames / str(n)) for n, each in enumerate(sets)]
     learned, held_out = corpora[: len(paths)], corpora[len(paths) :]
     weights = weights or [corpus.num_frames for corpus in learned]
-    asked: dict[str, Any] = {
+    asked = {
         "data": [corpus.fingerprint() for corpus in corpora],
         "weights": weights,
         "classes": names,
+        "recipe": asdict(recipe),
+        "minutes": minutes,
+        "steps": steps,
+        "seed": seed,
     }
-    asked |= {"recipe": asdict(recipe), "minutes": minutes, "steps": steps, "seed": seed}
     request = json.loads(json.dumps(asked))
     if not overwrite and workspace.finished(request):
         log.info("%s is finished already, with these settings", output)
@@ -101,9 +103,7 @@ def train(
     clips = Clips([corpus.reels for corpus in learned], weights, recipe, seed)
     reels = [reel for corpus in held_out or learned for reel in corpus.reels]
     objective = Objective(network, architecture, recipe)
-    task = HevisTask(
-        objective, config, recipe, clips, seed, {"held-out clips" if checks else "training clips": reels}
-    )
+    task = HevisTask(objective, config, recipe, clips, seed, reels, held_out=bool(checks))
     loop = Loop(task, accelerator)
 
     total = workspace.steps or steps or (None if minutes else recipe.steps)
@@ -170,5 +170,4 @@ def _prepare(corpora: Sequence[Corpus], report: Progress) -> None:
 
 def _trained(workspace: Workspace) -> Trained:
     config = Config.read(workspace.folder)
-    history: dict[str, Any] = config.training
-    return Trained(workspace.folder, config.classes, history["steps"], history["figures"])
+    return Trained(workspace.folder, config.classes, config.training["steps"], config.training["figures"])

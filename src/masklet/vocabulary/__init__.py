@@ -9,7 +9,7 @@ from masklet.pictures import Floats
 from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
 from masklet.vocabulary.concepts import BIRDS, IMAGENET, KINDS, WITHIN, concept
 
-__all__ = ["VOCABULARIES", "Vocabulary", "concept", "find_class", "translation"]
+__all__ = ["VOCABULARIES", "Vocabulary", "class_names", "concept", "find_class", "translation"]
 
 # The classifier's probability for another kind that it takes to tie with the detector's own word.
 _TRUST = 0.1
@@ -23,6 +23,11 @@ def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]
         labels = [label for label in labels if label != "mouse"]  # the computer's is not the animal
     found = {label: label if label in classes else meanings.get(concept(label)) for label in labels}
     return {label: name for label, name in found.items() if name is not None}
+
+
+def class_names(given: str | Sequence[str] | None) -> list[str]:
+    """What a user gave for `classes`, as a list or with commas, less any blanks."""
+    return [name for name in (given.split(",") if isinstance(given, str) else given or ()) if name.strip()]
 
 
 def find_class(name: str, classes: Sequence[str]) -> str:
