@@ -82,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
-        folder, rows = Path(options.keep or scratch), []
+        folder = Path(options.keep or scratch)
         models = {
             model_name(recipe, seed): (recipe, seed) for _, recipe, seeds, _ in arms() for seed in seeds
         }
@@ -93,9 +93,17 @@ def main() -> None:
             ]
             for job in jobs:
                 job.result()
-        for name, recipe, seeds, settings in arms():
-            runs = [scores(options.data, folder / model_name(recipe, seed), settings) for seed in seeds]
-            rows.append([name, *(summary([run[figure] for run in runs]) for figure in FIGURES)])
+            scored = [
+                (
+                    name,
+                    [pool.submit(scores, options.data, folder / model_name(recipe, s), how) for s in seeds],
+                )
+                for name, recipe, seeds, how in arms()
+            ]
+            rows = [
+                [name, *(summary([run.result()[figure] for run in runs]) for figure in FIGURES)]
+                for name, runs in scored
+            ]
     common.print_table(("Arm", *FIGURES), rows)
 
 
