@@ -1,9 +1,11 @@
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
 from masklet.cli import main
+from masklet.networks import graphs
 from masklet.networks.telemetry import quiet_hub
 from masklet.pipeline import running
 from tests import scenes
@@ -24,7 +26,7 @@ def data(request):
 @pytest.fixture
 def toy_networks(monkeypatch):
     """Networks that understand the coloured blocks of `scenes`, so that all else runs for real, quickly."""
-    for name in ("Detector", "Segmenter", "Classifier", "Embedder"):
+    for name in ("Detector", "Segmenter", "Classifier", "Embedder", "Memory"):
         monkeypatch.setattr(running, name, getattr(scenes, name))
 
 
@@ -38,3 +40,24 @@ def cli(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def quick_training(folder, monkeypatch):
+    """Two steps of a tiny network stand for any recipe and any length."""
+    from masklet.training import RECIPES
+    from masklet.training.loop import Loop
+    from tests import toy_models
+
+    recipe = replace(toy_models.tiny_recipe(folder / "encoder"), steps=2)
+    for name in RECIPES:
+        monkeypatch.setitem(RECIPES, name, recipe)
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")  # Accelerate keeps one precision for a whole process
+    monkeypatch.setattr(Loop, "steps_in", lambda *_: 2)
+    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))

@@ -1,10 +1,12 @@
 """Synthetic footage of coloured blocks on a grey texture, and toy networks that understand it."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
 from masklet.masks import Mask
-from masklet.networks import Detections
+from masklet.networks import Detections, Reading
 from masklet.video import write_video
 
 HEIGHT, WIDTH = 120, 200
@@ -102,3 +104,38 @@ class Embedder(Classifier):
     def __call__(self, picture, mask):
         vector = picture[mask.to_array()].mean(0).astype(np.float32) + 100
         return vector / np.linalg.norm(vector)
+
+
+class Memory:
+    """Remembers a colour. Like SAM, it takes any block for its own once that has gone."""
+
+    count = 3
+
+    def __init__(self, *_):
+        pass
+
+    def look(self, picture, boxes):
+        return _Glance(picture)
+
+
+class _Glance:
+    def __init__(self, picture):
+        self.blocks = [_pixels(picture, colour) for colour in COLOURS]
+
+    def reading(self, kind):
+        return Reading(np.where(self.blocks[kind], 5.0, -5.0), 0.9, np.array([kind], np.float32))
+
+    def prompt(self, box):
+        x0, y0, x1, y1 = box.astype(int)
+        return [self.reading(np.argmax([block[y0:y1, x0:x1].sum() for block in self.blocks]))]
+
+    def recall(self, first, recent):
+        kinds = [int(first[0]), *range(len(COLOURS))]
+        found = next((self.reading(kind) for kind in kinds if self.blocks[kind].any()), None)
+        return found and replace(found, iou=0.9 if found.pointer[0] == first[0] else 0.6)
+
+    def memorise(self, reading):
+        return reading.pointer
+
+    def mask(self, reading):
+        return Mask.from_array(reading.logits > 0)

@@ -14,6 +14,7 @@ from masklet import MaskletError
 from masklet.networks import Checkpoint, Classifier, Detector, cache, choose_device, devices
 from masklet.pictures import resize
 from masklet.vocabulary import Vocabulary
+from tests import toy_checkpoints
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
@@ -27,34 +28,7 @@ def own_cache(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def rt_detr(tmp_path_factory):
-    """A second architecture: sigmoid scores, a fixed input size, no normalisation and its own labels."""
-    import torch
-    import transformers
-
-    backbone = transformers.RTDetrResNetConfig(
-        embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1] * 4, out_indices=[2, 3, 4]
-    )
-    config = transformers.RTDetrConfig(
-        backbone_config=backbone,
-        encoder_in_channels=[16, 24, 32],
-        encoder_hidden_dim=32,
-        encoder_ffn_dim=32,
-        d_model=32,
-        decoder_in_channels=[32] * 3,
-        decoder_ffn_dim=32,
-        decoder_layers=1,
-        num_queries=10,
-        id2label=dict(enumerate(LABELS)),
-    )
-    torch.manual_seed(0)
-    model = transformers.RTDetrForObjectDetection(config)
-    for module in model.modules():  # as initialised, it answers the same to every picture
-        if isinstance(module, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(module.weight)
-    folder = tmp_path_factory.mktemp("rt-detr")
-    model.save_pretrained(folder)
-    transformers.RTDetrImageProcessor(size={"height": 96, "width": 128}).save_pretrained(folder)
-    return folder
+    return toy_checkpoints.rt_detr(tmp_path_factory.mktemp("rt-detr"), LABELS)
 
 
 def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypatch):

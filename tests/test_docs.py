@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,7 @@ import pytest
 from PIL import Image
 
 import masklet
-from masklet.networks import Detections, graphs
-from masklet.training import RECIPES
-from masklet.training.loop import Loop
+from masklet.networks import Detections
 from tests import scenes, toy_models
 
 ROOT = Path(__file__).parent.parent
@@ -38,12 +35,6 @@ def run_commands(cli, block):
             status, out, messages = cli(*shlex.split(expanded.stdout)[1:])
             assert status == 0, f"{line}: {messages}"
     return out
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 @pytest.fixture
@@ -97,17 +88,6 @@ def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
     files = sorted(folder.glob("submission/*/*.png"))
     assert len(files) == 2 * 72
     assert 0 < max(np.max(Image.open(file)) for file in files) <= 20
-
-
-@pytest.fixture
-def quick_training(folder, monkeypatch):
-    """Two steps of a tiny network stand for any recipe and any length."""
-    recipe = replace(toy_models.tiny_recipe(folder / "encoder"), steps=2)
-    for name in RECIPES:
-        monkeypatch.setitem(RECIPES, name, recipe)
-    monkeypatch.setenv("MASKLET_PRECISION", "f32")  # Accelerate keeps one precision for a whole process
-    monkeypatch.setattr(Loop, "steps_in", lambda *_: 2)
-    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
 
 
 def test_the_training_pages_commands_and_program_run(cli, street, quick_training, capsys):

@@ -116,3 +116,40 @@ print(len(masklet.run(sys.argv[1], device="cpu")) > 0, {"torch", "transformers",
 """
     done = subprocess.run([sys.executable, "-c", program, clip], capture_output=True, text=True, check=True)
     assert done.stdout == "True set()\n"
+
+
+def test_our_memory_at_its_native_size_recalls_as_the_stock_one_does():
+    import torch
+    from transformers import Sam2VideoModel, Sam2VideoProcessor
+
+    frames = [np.roll(resize(CAT, 1024, 1024), 40 * step, 1) for step in range(2)]
+    box = np.array([[300, 260, 480, 520]], np.float32)
+    model, processor = (
+        kind.from_pretrained(DEFAULT.segmenter) for kind in (Sam2VideoModel, Sam2VideoProcessor)
+    )
+    session = processor.init_video_session(video=frames)
+    processor.add_inputs_to_inference_session(session, 0, 1, input_boxes=[box.tolist()])
+    with torch.no_grad():
+        stock = [model(session, frame_idx=index).pred_masks[0, 0].numpy() for index in range(2)]
+
+    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter", "masklet.networks.memory_sources")
+    prompt, memorise, recall = (
+        graphs.torch_graph(checkpoint, s, "cpu") for s in ("Prompt", "Memorise", "Recall")
+    )
+    encode = graphs.torch_graph(Checkpoint(DEFAULT.segmenter, "segmenter"), "Encode", "cpu")
+    first, second = (encode(frame[None]) for frame in frames)
+    logits, _, pointers, _ = prompt(*first, box / 1024)
+    chosen = np.abs(logits[0] - stock[0]).mean((1, 2)).argmin()
+    (memory,) = memorise(first[0], pointers[0, 0], 1000 * logits[:, chosen])
+    logits, ious, _, presence = recall(memory, *second)
+    assert presence.item() > 0
+    assert np.abs(logits[0, 1 + ious[0, 1:].argmax()] - stock[1]).mean() < 0.1
+
+
+def test_a_box_is_followed_both_ways_alike_by_the_graphs_and_their_sources(monkeypatch):
+    frames, box = [np.roll(ASTRONAUT, -9 * step, 1) for step in range(3)], "1:235,300,431,447:helmet"
+    compiled = masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
+    on_torch(monkeypatch)
+    source = masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
+    assert min(compiled[frame].decode().iou(source[frame].decode()) for frame in range(3)) > 0.9
+    assert np.diff([compiled[frame].decode().centroid[0] for frame in range(3)]) == pytest.approx(-9, abs=4)

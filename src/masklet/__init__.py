@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from masklet.pipeline import Pipeline, run
     from masklet.settings import Settings
     from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
-    from masklet.training import train
+    from masklet.training import distill, finetune, train
 
 __all__ = [
     "Frame",
@@ -28,8 +28,10 @@ __all__ = [
     "Track",
     "Tracks",
     "VideoInfo",
+    "distill",
     "evaluate",
     "export",
+    "finetune",
     "load",
     "load_all",
     "run",

@@ -127,6 +127,14 @@ class Rle:
         """From what pycocotools returns."""
         return cls(encoded["counts"].decode(), int(encoded["size"][0]), int(encoded["size"][1]))
 
+    @classmethod
+    def from_box(cls, x0: float, y0: float, x1: float, y1: float, height: int, width: int) -> "Rle | None":
+        """All of a box that lies within the frame, if any does."""
+        left, top, right, bottom = np.rint([x0, y0, x1, y1]).clip(0, [width, height] * 2).astype(int).tolist()
+        if left >= right or top >= bottom:
+            return None
+        return Mask(np.ones((bottom - top, right - left), bool), left, top, (height, width)).encode()
+
     @staticmethod
     @lru_cache(maxsize=16)
     def empty(height: int, width: int) -> "Rle":

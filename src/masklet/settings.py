@@ -1,9 +1,10 @@
 """Everything that decides a result. This module is light, since `--help` imports it."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from masklet.errors import MaskletError, unknown
 
@@ -24,17 +25,59 @@ class Preset:
     """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
     carry_pixels: int = 28_000
     """The size of the crops in which masks are carried between keyframes."""
+    memories: int = 3
+    """By how many frames an object that the user boxed is recalled, the box's own included."""
+
+    def shapes(self, size: int) -> list[tuple[int, int]]:
+        """Its views in pixels."""
+        return [(32 * round(size * h / 32), 32 * round(size * w / 32)) for h, w in self.views]
 
 
 _OBLONG = (1, 1), (1, 1.5), (1.5, 1)
 PRESETS = {
-    "accurate": Preset(448, _OBLONG, most_seconds=0, flow_pixels=240 * 427),
+    "accurate": Preset(448, _OBLONG, most_seconds=0, flow_pixels=240 * 427, memories=7),
     "balanced": Preset(448, _OBLONG, most_seconds=0.5, flow_pixels=180 * 320),
-    "fast": Preset(320, ((1, 1),), 0.5, 135 * 240, least_frames=7, carry_pixels=20_000),
+    "fast": Preset(320, ((1, 1),), 0.5, 135 * 240, least_frames=7, carry_pixels=20_000, memories=2),
 }
 SAMPLINGS = ("dense", "sparse")
 STAGED_ONLY = ("preset", "vocabulary", "detector", "segmenter", "classifier")
 MODEL_ONLY = ("model", "sampling", "multi_scale")
+NOT_WITH_BOXES = (*MODEL_ONLY, "vocabulary", "detector", "classifier", "reid", "min_confidence", "remember")
+MAX_BOXES = 100
+STAGES = ("detector", "segmenter", "reid")
+"""Those that can be fine-tuned."""
+LABEL_FRAMES = 1200
+"""How many frames `distill` labels at most, by default."""
+
+
+class Prompt(NamedTuple):
+    """A box that the user drew around an object: x0, y0, x1, y1 in pixels of the upright frame."""
+
+    frame: int
+    box: tuple[float, ...]
+    label: str
+
+    @classmethod
+    def of(cls, given: "Boxed") -> "Prompt":
+        try:
+            frame, box, label = given.split(":", 2) if isinstance(given, str) else given
+            x0, y0, x1, y1 = map(float, box.split(",") if isinstance(box, str) else box)
+            prompt = cls(int(frame), (x0, y0, x1, y1), label.strip())
+        except (AttributeError, TypeError, ValueError):
+            form = "FRAME:X0,Y0,X1,Y1:LABEL, such as 0:40,60,200,180:mouse"
+            raise MaskletError(f"a box must be {form}, not {given!r}") from None
+        if not (2 <= x1 - x0 < math.inf and 2 <= y1 - y0 < math.inf):
+            raise MaskletError(f"the box {prompt} must be two corners in pixels: top left, then bottom right")
+        if not 0 <= prompt.frame < 2**31 or not prompt.label:
+            raise MaskletError(f"the box {prompt} needs a frame counted from 0, and a label")
+        return prompt
+
+    def __str__(self) -> str:
+        return f"{self.frame}:{','.join(f'{edge:g}' for edge in self.box)}:{self.label}"
+
+
+Boxed = str | tuple[int, Sequence[float], str]
+"""`"FRAME:X0,Y0,X1,Y1:LABEL"`, or `(frame, (x0, y0, x1, y1), label)`."""
 
 
 def check_size(size: int | None) -> None:
@@ -58,12 +101,16 @@ class Settings:
     """`coco`, `ytvis2019`, `ytvis2021` or `ovis`. By default COCO's, or a non-COCO detector's own."""
     remember: float = 20.0
     """For how many seconds an object that vanished can get its id back."""
+    max_objects: int | None = None
+    """In a closed arena: never more ids than this, however long an object was hidden."""
+    boxes: Sequence[Boxed] = ()
+    """Follow just the objects in these boxes, both ways in time, with no detector."""
     fps: float | None = None
     """The rate of a folder's or an iterable's frames (24 by default). It overrides a file's own times."""
-    detector: str = "facebook/detr-resnet-50"
-    segmenter: str = "facebook/sam2.1-hiera-tiny"
-    classifier: str = "timm/resnet50.a1_in1k"
-    reid: str = "facebook/dinov2-small"
+    detector: str | os.PathLike[str] = "facebook/detr-resnet-50"
+    segmenter: str | os.PathLike[str] = "facebook/sam2.1-hiera-tiny"
+    classifier: str | os.PathLike[str] = "timm/resnet50.a1_in1k"
+    reid: str | os.PathLike[str] = "facebook/dinov2-small"
     model: str | os.PathLike[str] | None = None
     """The folder of a trained HEVis model, to use in place of the staged method."""
     sampling: str | None = None
@@ -79,7 +126,12 @@ class Settings:
         for name in self.inapplicable:
             if getattr(self, name) != getattr(Settings, name):
                 cause = "needs --model" if self.model is None else "is for the staged method, not for --model"
+                cause = "has no use with --box" if self.boxes else cause
                 raise MaskletError(f"--{name.replace('_', '-')} {cause}")
+        if self.max_objects is not None and self.max_objects < 1:
+            raise MaskletError(f"--max-objects must be 1 or more, not {self.max_objects}")
+        if (count := len(self.prompts)) > (most := min(self.max_objects or MAX_BOXES, MAX_BOXES)):
+            raise MaskletError(f"each box is an object, and {count} are more than the limit of {most}")
         if not 0 <= self.min_confidence <= 1:
             raise MaskletError(f"the minimum confidence must be from 0 to 1, not {self.min_confidence}")
         check_size(self.size)
@@ -88,8 +140,12 @@ class Settings:
 
     @property
     def inapplicable(self) -> tuple[str, ...]:
-        """The settings of the method that is not in use."""
-        return MODEL_ONLY if self.model is None else STAGED_ONLY
+        """The settings of the methods that are not in use."""
+        return NOT_WITH_BOXES if self.boxes else MODEL_ONLY if self.model is None else STAGED_ONLY
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return list(map(Prompt.of, [self.boxes] if isinstance(self.boxes, str) else self.boxes))
 
 
 class Options(TypedDict, total=False):
@@ -101,11 +157,13 @@ class Options(TypedDict, total=False):
     size: int | None
     vocabulary: str | None
     remember: float
+    max_objects: int | None
+    boxes: Sequence[Boxed]
     fps: float | None
-    detector: str
-    segmenter: str
-    classifier: str
-    reid: str
+    detector: str | os.PathLike[str]
+    segmenter: str | os.PathLike[str]
+    classifier: str | os.PathLike[str]
+    reid: str | os.PathLike[str]
     model: str | os.PathLike[str] | None
     sampling: str | None
     multi_scale: bool | None

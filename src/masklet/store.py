@@ -111,29 +111,29 @@ class Store:
     def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
         """All of a window or none of it, so that a killed run can go on from the last one."""
         frames = [(still.index, still.time, window.shot, still.name) for still in window.stills]
+        with self._explained(), self._db:
+            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?)", frames)
+            self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
+            self.add_masks(pieces, **meta)
+
+    def add_masks(self, pieces: Pieces, **meta: Any) -> None:
         masks = sorted(
             (sighting.frame, tracklet, sighting.mask.encode().counts, sighting.score, sighting.origin.value)
             for tracklet, piece in pieces.items()
             for sighting in piece
         )
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?)", frames)
             self._db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
-            self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
             self._set(meta)
 
     def finish(self, tracks: Iterable[Track], spans: Iterable[Span], **meta: Any) -> None:
-        """Each track's frames are counted here, since a span may have frames where its object is hidden."""
-        rows = [
-            (t.id, t.label, t.confidence, t.first_frame, t.last_frame, json.dumps(t.scores)) for t in tracks
-        ]
-        counts = f"SELECT count(*), track FROM {_TRACK_MASKS} GROUP BY track"
+        """Each track's frames are found here, since a span may have frames where its object is hidden."""
+        described = {t.id: (t.label, t.confidence, json.dumps(t.scores)) for t in tracks}
+        extents = f"SELECT track, min(frame), max(frame), count(*) FROM {_TRACK_MASKS} GROUP BY track"
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO tracks VALUES (?, ?, ?, ?, ?, 0, ?)", rows)
             self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", spans)
-            self._db.executemany(
-                "UPDATE tracks SET num_frames = ? WHERE track = ?", list(self._query(counts))
-            )
+            rows = [(*extent, *described[extent[0]]) for extent in self._query(extents)]
+            self._db.executemany("INSERT INTO tracks VALUES (?1, ?5, ?6, ?2, ?3, ?4, ?7)", rows)
             self._set(meta | {"complete": True, "state": None})
 
     def tracks(self) -> Tracks:

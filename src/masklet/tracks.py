@@ -33,6 +33,8 @@ class Origin(StrEnum):
     """The detector missed it. The segmenter found it where the neighbouring frame led."""
     PROPAGATED = "propagated"
     """The detector didn't look at this frame. The mask follows from the keyframes around it."""
+    FOLLOWED = "followed"
+    """The user drew a box around the object, here or in another frame, and the segmenter followed it."""
     IMPORTED = "imported"
     """A file of annotations or of another tool's results."""
 
@@ -257,6 +259,19 @@ class Tracks:
     def with_video(self, video: VideoInfo) -> "Tracks":
         """The same tracks, told more about their video."""
         return Tracks(video, self.classes, self, self._read)
+
+    def with_tracks(self, classes: Sequence[str], tracks: Iterable[Track]) -> "Tracks":
+        """The same masks under another table, whose ids are among these."""
+        return Tracks(self.video, classes, tracks, self._read)
+
+    def ignoring(self, doubtful: Callable[[Row], bool]) -> "Tracks":
+        """With these masks as regions to ignore. The table still counts them, until `sample` counts anew."""
+
+        def read(start: int, stop: int) -> Iterator[Row]:
+            for row in self._read(start, stop):
+                yield row._replace(track=None) if row.track in self._tracks and doubtful(row) else row
+
+        return Tracks(self.video, self.classes, self, read)
 
     def masks_by_track(self) -> dict[int, dict[int, Rle]]:
         """All masks at once: by id, then by frame."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from masklet.cli import exchanging, running, training
+from masklet.cli import exchanging, running, teaching, training
 from masklet.cli.printing import MessageHandler, complain
 from masklet.errors import MaskletError
 
@@ -19,6 +19,8 @@ app.command()(running.run)
 app.command()(exchanging.export)
 app.command("eval")(exchanging.evaluate)
 app.command()(training.train)
+app.command()(teaching.distill)
+app.command()(teaching.finetune)
 
 
 def main(arguments: list[str] | None = None) -> None:

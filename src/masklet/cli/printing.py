@@ -50,7 +50,7 @@ def progress_bar(name: str) -> Iterator["Progress"]:
                 bar.reset(task, completed=done, stage=stage)
             total = total and max(total, done)
             bar.update(task, description=f"{_plain(name)}: {stage}", completed=done, total=total)
-            if not live and stage == "tracking" and done % max((total or 5000) // 10, 50) == 0:
+            if not live and stage in ("tracking", "labelling") and done % max((total or 5000) // 10, 50) == 0:
                 _messages.print(f"{_plain(name)}: {done} of {total or '?'} frames")
 
         yield update
@@ -80,7 +80,7 @@ def print_tracks(tracks: "Tracks", place: object) -> None:
         for t in shown
     )
     if shown:
-        _table(("label", "track", "confidence", "from (s)", "to (s)", "frames"), rows)
+        print_table(("label", "track", "confidence", "from (s)", "to (s)", "frames"), rows)
     if len(tracks) > len(shown):
         print(f"and {len(tracks) - len(shown)} briefer tracks, which objects.csv lists")
 
@@ -92,20 +92,20 @@ def print_report(report: "Report") -> None:
             rows = (
                 [group, *(_figure(figures.get(name)) for name in names)] for group, figures in groups.items()
             )
-            _table([heading, *(name.replace("J&F_in_", "in ") for name in names)], rows)
+            print_table([heading, *(name.replace("J&F_in_", "in ") for name in names)], rows)
     families: dict[str, list[str]] = {}
     for name in report.overall:
         family = name[:2] if name[:2] in ("AP", "AR") else "J&F" if name[0] in "JF" else "tracking"
         families.setdefault(family, []).append(name)
     for names in families.values():
-        _table(["", *names], [["overall", *(_figure(report.overall[name]) for name in names)]])
+        print_table(["", *names], [["overall", *(_figure(report.overall[name]) for name in names)]])
 
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.1f}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.table import Table
 

@@ -18,6 +18,11 @@ _MODEL = "A trained model, in place of the detector and the segmenter"
 Output = Annotated[Path, Option("--output", "-o", help="Each video gets a folder of its name in this one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a result that is there already.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Boxes = Annotated[
+    list[str] | None,
+    Option("--box", metavar="FRAME:X0,Y0,X1,Y1:LABEL", help="Follow the object in this box. One for each."),
+]
+MaxObjects = Annotated[int | None, Option(help="In a closed arena: never more ids than this.")]
 
 
 def run(
@@ -31,16 +36,20 @@ def run(
         str | None, Option(help="coco (the default), ytvis2019, ytvis2021 or ovis.")
     ] = None,
     remember: Annotated[float, Option(help="Seconds for which a lost id can come back.")] = _DEFAULT.remember,
+    max_objects: MaxObjects = None,
+    boxes: Boxes = None,
     fps: Annotated[float | None, Option(help="Frames a second; 24 for folders, a file's own times.")] = None,
     overlay: Annotated[bool, Option(help="Write overlay.mp4.")] = True,
     overwrite: Overwrite = False,
     device: Device = "auto",
-    detector: Annotated[str, Option(help="Finds boxes.", rich_help_panel=_NETWORKS)] = _DEFAULT.detector,
-    segmenter: Annotated[str, Option(help="A SAM 2 model.", rich_help_panel=_NETWORKS)] = _DEFAULT.segmenter,
-    classifier: Annotated[
-        str, Option(help="An ImageNet model.", rich_help_panel=_NETWORKS)
-    ] = _DEFAULT.classifier,
-    reid: Annotated[str, Option(help="Tells objects apart.", rich_help_panel=_NETWORKS)] = _DEFAULT.reid,
+    detector: Annotated[str, Option(help="Finds boxes.", rich_help_panel=_NETWORKS)] = str(_DEFAULT.detector),
+    segmenter: Annotated[str, Option(help="A SAM 2 model.", rich_help_panel=_NETWORKS)] = str(
+        _DEFAULT.segmenter
+    ),
+    classifier: Annotated[str, Option(help="An ImageNet model.", rich_help_panel=_NETWORKS)] = str(
+        _DEFAULT.classifier
+    ),
+    reid: Annotated[str, Option(help="Tells objects apart.", rich_help_panel=_NETWORKS)] = str(_DEFAULT.reid),
     model: Annotated[Path | None, Option(help="A folder from masklet train.", rich_help_panel=_MODEL)] = None,
     sampling: Annotated[str | None, Option(help="dense or sparse clips.", rich_help_panel=_MODEL)] = None,
     multi_scale: Annotated[
@@ -60,6 +69,8 @@ def run(
         size=size,
         vocabulary=vocabulary,
         remember=remember,
+        max_objects=max_objects,
+        boxes=boxes or (),
         fps=fps,
         detector=detector,
         segmenter=segmenter,
@@ -70,6 +81,8 @@ def run(
         multi_scale=multi_scale,
     )
     videos = find_videos(inputs)
+    if len(videos) > 1 and boxes:
+        raise MaskletError(f"a box belongs to one video, but there are {len(videos)}: run each by itself")
     if len(videos) > 1:
         pipeline.load()  # a fault in the settings is then reported once, and not for each video
     failed = 0

@@ -10,42 +10,39 @@ from typer import Argument, BadParameter, Option
 from masklet.cli.printing import print_line, progress_bar
 from masklet.cli.running import Device
 
+Data = Annotated[list[Path], Argument(help="Annotated video or pictures, in any format that masklet reads.")]
+Model = Annotated[Path, Option("--output", "-o", help="The model's folder.")]
+Classes = Annotated[str | None, Option(help="Learn only these, such as person,dog; or a vocabulary's.")]
+Weights = Annotated[str | None, Option(help="Each data set's share of the examples, such as 0.8,0.2.")]
+Validation = Annotated[list[Path] | None, Option(help="Annotations to score on, and not learn from.")]
+Footage = Annotated[list[Path] | None, Option(help="A folder with the annotations' videos.")]
+Size = Annotated[int | None, Option(help="The short side that the network sees, in pixels.")]
+Seed = Annotated[int, Option(help="Decides the first weights and the examples.")]
+Replace = Annotated[bool, Option("--overwrite", help="Replace a model or other training there.")]
+
 
 def train(
-    data: Annotated[
-        list[Path], Argument(help="Annotated video or pictures, in any format that masklet reads.")
-    ],
-    output: Annotated[Path, Option("--output", "-o", help="The model's folder.")],
+    data: Data,
+    output: Model,
     minutes: Annotated[float | None, Option(help="About how long to train; 20 for the small recipe.")] = None,
     steps: Annotated[
         int | None, Option(help="How many steps to train; 26,000 for the paper's recipe.")
     ] = None,
     recipe: Annotated[str | None, Option(help="small (the default on a CPU) or paper (on a GPU).")] = None,
-    classes: Annotated[
-        str | None, Option(help="Learn only these, such as person,dog; or a vocabulary's.")
-    ] = None,
-    weights: Annotated[
-        str | None, Option(help="Each data set's share of the clips, such as 0.8,0.2.")
-    ] = None,
-    validation: Annotated[
-        list[Path] | None, Option(help="Annotations to score on, and not learn from.")
-    ] = None,
-    footage: Annotated[list[Path] | None, Option(help="A folder with the annotations' videos.")] = None,
+    classes: Classes = None,
+    weights: Weights = None,
+    validation: Validation = None,
+    footage: Footage = None,
     encoder: Annotated[
         str | None, Option(help="A checkpoint with a ResNet: a hub name, or a folder.")
     ] = None,
-    size: Annotated[int | None, Option(help="The short side that the network sees, in pixels.")] = None,
-    seed: Annotated[int, Option(help="Decides the first weights and the clips.")] = 0,
+    size: Size = None,
+    seed: Seed = 0,
     device: Device = "auto",
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a model or other training there.")
-    ] = False,
+    overwrite: Replace = False,
 ) -> None:
     """Train a HEVis model on your annotations, for run --model. The same command again resumes."""
-    try:
-        shares = [float(weight) for weight in weights.split(",")] if weights else None
-    except ValueError:
-        raise BadParameter("expected numbers, such as 0.8,0.2", param_hint="--weights") from None
+    shares = parse_weights(weights)
     from masklet import training
 
     with progress_bar(output.name) as progress:
@@ -66,7 +63,23 @@ def train(
             overwrite=overwrite,
             progress=progress,
         )
-    if os.environ.get("RANK", "0") == "0":  # of the processes that a launcher started, one speaks
+    if speaks():
         figures = "".join(f", {name} {value:.1f}" for name, value in model.figures.items())
         print_line(f"{output}: {model.steps} steps{figures}; knows {', '.join(model.classes)}")
-        print_line(f"To use it: masklet run VIDEO -o OUT --model {shlex.quote(str(output))}")
+        print_usage("model", output)
+
+
+def parse_weights(weights: str | None) -> list[float] | None:
+    try:
+        return [float(weight) for weight in weights.split(",")] if weights else None
+    except ValueError:
+        raise BadParameter("expected numbers, such as 0.8,0.2", param_hint="--weights") from None
+
+
+def speaks() -> bool:
+    """Of the processes that a launcher started, one does."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def print_usage(option: str, folder: Path) -> None:
+    print_line(f"To use it: masklet run VIDEO -o OUT --{option} {shlex.quote(str(folder))}")

@@ -8,13 +8,14 @@ from typing import Any
 from masklet.formats import reading, segmentations
 from masklet.formats.reading import Draft, assemble, at, look_up
 from masklet.formats.writing import Job, dump_json
+from masklet.masks import Rle
 from masklet.tracks import Tracks, VideoInfo
 from masklet.video.folders import natural
 
 Entry = Mapping[str, Any]
 
 
-def read(document: Entry, path: Path) -> list[Tracks]:
+def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
     """Without video ids, each folder of pictures is a video; without track ids either, each picture is."""
     categories = reading.category_names(document)
     annotations = document.get("annotations") or ()
@@ -44,7 +45,12 @@ def read(document: Entry, path: Path) -> list[Tracks]:
                 id, {label: reading.number(entry.get("score", 1))}, crowd=bool(entry.get("iscrowd"))
             )
             size = videos[name].height, videos[name].width
-            if mask := segmentations.read([entry["segmentation"]], *size, f"{path}: {place}")[0]:
+            outline = entry.get("segmentation") if "bbox" in entry else entry["segmentation"]
+            mask = segmentations.read([outline], *size, f"{path}: {place}")[0]
+            if boxes and not mask and "bbox" in entry:
+                x, y, width, height = map(reading.number, entry["bbox"])
+                mask = Rle.from_box(x, y, x + width, y + height, *size)
+            if mask:
                 drafts[name].setdefault(position if id is None else (id, label), draft).add(frame, mask)
     if annotations and not drafts:
         raise ValueError("its annotations have boxes but no masks")

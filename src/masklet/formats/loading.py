@@ -66,10 +66,11 @@ def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
     return next(iter(videos.values()))
 
 
-def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None) -> Videos:
+def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxes: bool = False) -> Videos:
     """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOTS text or CVAT XML.
 
     YouTube-VIS results hold only ids, so they need the annotation file that they are `like`.
+    With `boxes`, a COCO annotation that has only a box gets a mask that fills it.
     """
     path = Path(path)
     if not path.exists():
@@ -78,14 +79,13 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None) -> V
         if readers := _result_readers_in(path):
             return Videos(readers)
         if documents := [path / name for name in _JSON_NAMES if (path / name).exists()]:
-            return load_all(documents[0], like=like)
+            return load_all(documents[0], like=like, boxes=boxes)
         if readers := _annotation_readers_in(path):
             return Videos(readers)
         raise NoAnnotationsError(path)
     if path.suffix.lower() in (".json", ".zip"):
-        return _read_json(
-            path, like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))
-        )
+        index = like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))
+        return _read_json(path, index, boxes)
     if not (
         reader := {".sqlite": _read_store, ".txt": mots.read, ".xml": cvat.read}.get(path.suffix.lower())
     ):
@@ -133,7 +133,7 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def _read_json(path: Path, like: ytvis.Index | None) -> Videos:
+def _read_json(path: Path, like: ytvis.Index | None, boxes: bool) -> Videos:
     with at(path):
         document = parse_json(_unzip(path) if path.suffix.lower() == ".zip" else path.read_bytes())
         if isinstance(document, list):
@@ -141,7 +141,7 @@ def _read_json(path: Path, like: ytvis.Index | None) -> Videos:
                 raise ValueError("YouTube-VIS results hold only ids: give their annotation file with --like")
             return _held(ytvis.read_results(document, path, like))
         if isinstance(document, dict) and "images" in document:
-            return _held(coco.read(document, path))
+            return _held(coco.read(document, path, boxes))
         if isinstance(document, dict) and "videos" in document:
             index = ytvis.Index.of(document, path)
             return _held(ytvis.read_annotations(document, path, index), index)

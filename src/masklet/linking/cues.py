@@ -62,7 +62,7 @@ class Cues:
         self._by_stop = np.argsort(self._stops.time, kind="stable")
         self._stop_times = self._stops.time[self._by_stop]
         self._kinds = np.array([colours.signature(s.detected) for s in summaries])
-        self._looks = np.array([_look(summary) for summary in summaries])
+        self._looks = np.array([look(summary) for summary in summaries])
         self._rivals = self._likeness_to_strangers()
 
     def likeness(self, earlier: int, later: int) -> float | None:
@@ -138,7 +138,7 @@ class Cues:
         return rivals
 
 
-def _look(summary: Summary) -> NDArray[np.float32]:
+def look(summary: Summary) -> NDArray[np.float32]:
     """A unit vector. The product of two is the weighted mean of their colours' and appearances' likeness."""
     appearance = summary.appearance / np.linalg.norm(summary.appearance)
     parts = _COLOUR_WEIGHT**0.5 * colours.signature(summary.colours), (1 - _COLOUR_WEIGHT) ** 0.5 * appearance

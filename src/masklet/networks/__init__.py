@@ -4,6 +4,7 @@ from masklet.networks.checkpoints import Checkpoint
 from masklet.networks.crops import Classifier, Embedder
 from masklet.networks.detector import Detections, Detector
 from masklet.networks.devices import choose_device
+from masklet.networks.memory import Glance, Memory, Reading
 from masklet.networks.segmenter import Segmenter, View
 
 __all__ = [
@@ -12,6 +13,9 @@ __all__ = [
     "Detections",
     "Detector",
     "Embedder",
+    "Glance",
+    "Memory",
+    "Reading",
     "Segmenter",
     "View",
     "choose_device",

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from masklet.errors import MaskletError, first_line
+from masklet.formats.reading import at, parse_json
 from masklet.networks import cache
 from masklet.networks.telemetry import quiet_hub
 
@@ -42,6 +43,14 @@ class Checkpoint:
         files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return f"{folder.resolve()}@{_digest(repr(stamps))}"
+
+    @cached_property
+    def body(self) -> str | None:
+        """Its name, or for a fine-tuned one that of the checkpoint whose backbone it has unchanged."""
+        config = Path(self.name, "config.json")
+        with at(config):
+            history = parse_json(config.read_bytes()).get("training", {}) if config.is_file() else {}
+            return history.get("body", self.name)
 
     @cached_property
     def cache(self) -> Path:

@@ -7,6 +7,7 @@ from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
 from masklet.pictures import Floats, Picture, crop, resize
 
+SIDE = 112
 _GREY = 124  # close to ImageNet's mean colour, which normalises to zero
 
 
@@ -27,14 +28,19 @@ class Embedder:
     """A backbone on the object alone, with all around it greyed out."""
 
     def __init__(self, name: str, device: str) -> None:
-        blank = np.zeros((1, 112, 112, 3), np.uint8)
+        blank = np.zeros((1, SIDE, SIDE, 3), np.uint8)
         self._graph = graphs.load_graph(Checkpoint(name, "reid"), "Embed", [blank], device)
 
     def __call__(self, picture: Picture, mask: Mask) -> Floats:
         """A vector of unit length."""
-        alone = np.where(mask.patch[..., None], crop(picture, mask.box), np.uint8(_GREY))
-        vector = self._graph(resize(_square(alone), 112, 112)[None])[0][0]
+        vector = self._graph(alone(picture, mask)[None])[0][0]
         return vector / np.linalg.norm(vector)
+
+
+def alone(picture: Picture, mask: Mask) -> Picture:
+    """What the embedder sees of an object."""
+    greyed = np.where(mask.patch[..., None], crop(picture, mask.box), np.uint8(_GREY))
+    return resize(_square(greyed), SIDE, SIDE)
 
 
 def _square(picture: Picture) -> Picture:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 PRECISIONS = ("bf16", "int8", "f32")
 
 # By checkpoint or by sources: the graphs whose accuracy in int8 has been measured, and what makes them so.
-_SURVIVE_INT8 = {
+_SURVIVE_INT8: dict[tuple[str | None, str], str] = {
     ("facebook/detr-resnet-50", "Detect"): "quantise_convolutions",
     ("facebook/sam2.1-hiera-tiny", "Encode"): "quantise_linears",
     ("timm/resnet50.a1_in1k", "Classify"): "quantise_convolutions",
@@ -57,7 +57,7 @@ def cpu_precision() -> str:
 def compiled_graph(checkpoint: Checkpoint, source: str, examples: Sequence[NDArray[Any]]) -> Graph:
     """Convert once for these input shapes, then load from the cache."""
     precision = cpu_precision()
-    quantiser = _SURVIVE_INT8.get((checkpoint.name, source), _SURVIVE_INT8.get((checkpoint.sources, source)))
+    quantiser = _SURVIVE_INT8.get((checkpoint.body, source), _SURVIVE_INT8.get((checkpoint.sources, source)))
     quantiser = quantiser if precision == "int8" else None
     shape = "x".join(map(str, examples[0].shape))
     path = checkpoint.cache / f"{source}-{shape}{'-int8' if quantiser else ''}" / cache.GRAPH

@@ -30,30 +30,15 @@ class View:
 
     def masks(self, boxes: Floats) -> Iterator[list[tuple[Mask, float]]]:
         """For each box, the segmenter's readings of it, its favourite first, with the IoU that it expects."""
-        x0, y0, x1, y1 = self.region
         for start in range(0, len(boxes), _BATCH):
             batch = boxes[start : start + _BATCH]
-            prompts = (batch - (x0, y0, x0, y0)) / (x1 - x0, y1 - y0, x1 - x0, y1 - y0)
-            for box, logits, ious in zip(batch, *self.decode(prompts.astype(np.float32)), strict=True):
-                yield [(self._cut(plane, box), float(iou)) for plane, iou in zip(logits, ious, strict=True)]
-
-    def _cut(self, logits: Floats, box: Floats) -> Mask:
-        """Upsample around the box alone: what lies far outside it is another object."""
-        left, top, right, bottom = self.region
-        step_x, step_y = logits.shape[1] / (right - left), logits.shape[0] / (bottom - top)
-        margin_x, margin_y = 0.15 * (box[2:] - box[:2]) + (2 / step_x, 2 / step_y)
-        x0, y0, x1, y1 = grow(tuple(map(int, box)), margin_x, margin_y, bottom, right)  # type: ignore[arg-type]
-        x0, y0 = max(x0, left), max(y0, top)
-        patch = enlarge(logits, self.region, (x0, y0, x1, y1))
-        return Mask.from_patch(patch > _EDGE_LOGIT, x0, y0, self.frame_shape)
+            for box, logits, ious in zip(batch, *self.decode(within_region(batch, self.region)), strict=True):
+                masks = [cut_mask(plane, self.region, box, self.frame_shape) for plane in logits]
+                yield list(zip(masks, ious.tolist(), strict=True))
 
 
 class Segmenter:
-    """Looks once a frame, at the region that holds the boxes, so that small objects get more pixels.
-
-    The region is stretched to the first of `shapes` (height, width) that loses none of its pixels,
-    or else to the one that loses fewest.
-    """
+    """Looks once a frame, at the region that holds the boxes, so that small objects get more pixels."""
 
     def __init__(self, name: str, shapes: Sequence[tuple[int, int]], device: str) -> None:
         self._checkpoint = Checkpoint(name, "segmenter")
@@ -65,8 +50,7 @@ class Segmenter:
 
     def look(self, picture: Picture, boxes: Floats) -> View:
         """Encode the part of the picture around (n, 4) boxes."""
-        x0, y0, x1, y1 = region = _region(boxes, *picture.shape[:2])
-        shape = max(self._shapes, key=lambda s: min(1.25 * s[0], y1 - y0) * min(1.25 * s[1], x1 - x0))
+        shape = shape_for(region := region_around(boxes, *picture.shape[:2]), self._shapes)
         with self._loading:
             encode, decode = self._graphs(shape)
         features = encode(resize(crop(picture, region), *shape)[None])
@@ -79,7 +63,29 @@ class Segmenter:
         return encode, graphs.load_graph(self._checkpoint, "Decode", examples, self._device)
 
 
-def _region(boxes: Floats, height: int, width: int) -> Box:
+def shape_for(region: Box, shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The first (height, width) that loses none of the region's pixels, or else the one that loses fewest."""
+    x0, y0, x1, y1 = region
+    return max(shapes, key=lambda shape: min(1.25 * shape[0], y1 - y0) * min(1.25 * shape[1], x1 - x0))
+
+
+def within_region(boxes: Floats, region: Box) -> Floats:
+    """As prompts, which run from 0 to 1 across it."""
+    x0, y0, x1, y1 = region
+    return ((boxes - (x0, y0, x0, y0)) / (x1 - x0, y1 - y0, x1 - x0, y1 - y0)).astype(np.float32)
+
+
+def cut_mask(logits: Floats, region: Box, box: Floats, frame_shape: tuple[int, int]) -> Mask:
+    """Upsample a region's logits around the box alone: what lies far outside it is another object."""
+    left, top, right, bottom = region
+    step_x, step_y = logits.shape[1] / (right - left), logits.shape[0] / (bottom - top)
+    margin_x, margin_y = 0.15 * (box[2:] - box[:2]) + (2 / step_x, 2 / step_y)
+    x0, y0, x1, y1 = grow(tuple(map(int, box)), margin_x, margin_y, bottom, right)  # type: ignore[arg-type]
+    x0, y0 = max(x0, left), max(y0, top)
+    return Mask.from_patch(enlarge(logits, region, (x0, y0, x1, y1)) > _EDGE_LOGIT, x0, y0, frame_shape)
+
+
+def region_around(boxes: Floats, height: int, width: int) -> Box:
     """The boxes with some context, and never under half of the frame's short side across."""
     frame = np.array([width, height])
     low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)

@@ -1,6 +1,6 @@
 """The networks as PyTorch modules: tensors in, a tuple of tensors out.
 
-This is the only module that imports transformers or timm, and a CPU run leaves it to `compiling`.
+A CPU run leaves this module, and with it transformers and timm, to `compiling`.
 Pictures are uint8 RGB of shape (batch, height, width, 3), already at the size that the network sees.
 """
 
@@ -12,13 +12,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 from torch import Tensor, nn
 
+HEAD = "head.safetensors"
+
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def hushed() -> Iterator[None]:
     """Hide the libraries' loading bars and warnings, which a user can do nothing about."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -45,13 +48,13 @@ def describe(folder: Path) -> dict[str, Any]:
     }
 
 
-@_hushed()
+@hushed()
 def _processor(folder: Path) -> Any:
     return transformers.AutoImageProcessor.from_pretrained(folder)
 
 
-@_hushed()
-def _load(kind: Any, folder: Path, **options: Any) -> Any:
+@hushed()
+def load(kind: Any, folder: Path, **options: Any) -> Any:
     model, report = kind.from_pretrained(
         folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options
     )
@@ -90,7 +93,7 @@ class Detect(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = _load(transformers.AutoModelForObjectDetection, folder)
+        self.model = load(transformers.AutoModelForObjectDetection, folder)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         output = self.model(pixel_values=self.normalise(pictures))
@@ -108,7 +111,7 @@ class Encode(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = _load(transformers.Sam2Model, folder)
+        self.model = load(transformers.Sam2Model, folder)
         # OpenVINO 2026.5 miscompiles fused attention with a single head, as the first block has.
         for block in self.model.vision_encoder.backbone.blocks:
             if block.attn.num_attention_heads == 1:
@@ -131,7 +134,7 @@ class Decode(nn.Module):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.model = _load(transformers.Sam2Model, folder)
+        self.model = load(transformers.Sam2Model, folder)
         # This method is handed all four masks to pick one from. We pick later, knowing more.
         self.model.mask_decoder.dynamic_multimask_via_stability = True
         self.model.mask_decoder._dynamic_multimask_via_stability = lambda masks, ious: (masks, ious)
@@ -151,19 +154,24 @@ class Classify(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = _load(transformers.AutoModelForImageClassification, folder)
+        self.model = load(transformers.AutoModelForImageClassification, folder)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor]:
         return (self.model(pixel_values=self.normalise(pictures)).logits.softmax(-1),)
 
 
 class Embed(nn.Module):
-    """Crops to appearance vectors: a backbone's pooled output."""
+    """Crops to appearance vectors: a backbone's pooled output, through the head that fine-tuning adds."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = _load(transformers.AutoModel, folder)
+        self.model = load(transformers.AutoModel, folder)
+        self.head: nn.Module = nn.Identity()
+        if (folder / HEAD).exists():
+            weights = safetensors.torch.load_file(folder / HEAD)
+            self.head = nn.Linear(weights["weight"].shape[1], len(weights["weight"]), bias=False)
+            self.head.load_state_dict(weights)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor]:
-        return (self.model(pixel_values=self.normalise(pictures)).pooler_output.flatten(1),)
+        return (self.head(self.model(pixel_values=self.normalise(pictures)).pooler_output.flatten(1)),)

@@ -1,8 +1,10 @@
 """From chains of tracklets to the tracks that a user sees: their labels, confidences and ids."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import add
 
-from masklet.linking import Chain, Summary, link
+from masklet.linking import Chain, Stay, Summary, confine, link
 from masklet.store import Span
 from masklet.tracks import Track, length_weighted
 from masklet.vocabulary import Vocabulary
@@ -15,33 +17,52 @@ def make_tracks(
     min_confidence: float,
     remember: float,
     num_frames: int,
+    max_objects: int | None = None,
     classifier_weight: float = 0.5,
 ) -> tuple[list[Track], list[Span]]:
     """Ids count from 1 in order of first appearance. What was detected only once is a ghost, and goes."""
-    tracks: list[Track] = []
-    spans: list[Span] = []
-    for chain in link(tracklets, remember):
-        summary, id = chain.summary, len(tracks) + 1
+
+    def judge(summary: Summary) -> tuple[dict[str, float], float]:
+        """Each class's score, and the confidence."""
         detected = summary.detected / summary.num_detected
         classified = summary.classified / max(summary.num_classified, 1)
         fused = vocabulary.fuse(detected, classified, classifier_weight if summary.num_classified else 0)
-        label = vocabulary.classes[fused.argmax()]
         confidence = summary.confidence / summary.num_detected * vocabulary.membership(detected, classified)
-        if summary.num_detected < min(2, num_frames) or confidence < min_confidence or label not in classes:
-            continue
-        scores = {name: round(float(score), 7) for name, score in zip(vocabulary.classes, fused, strict=True)}
+        return dict(zip(vocabulary.classes, fused.tolist(), strict=True)), confidence
+
+    def wanted(chain: Chain) -> bool:
+        scores, confidence = judge(chain.summary)
+        seen = chain.summary.num_detected >= min(2, num_frames)
+        return seen and confidence >= min_confidence and max(scores, key=scores.__getitem__) in classes
+
+    chains = list(filter(wanted, link(tracklets, remember)))
+    summaries = [chain.summary for chain in chains]
+    tracks: list[Track] = []
+    spans: list[Span] = []
+    for id, stays in enumerate(confine(summaries, max_objects or len(chains)), 1):
+        scores, confidence = judge(summary := reduce(add, (summaries[stay.chain] for stay in stays)))
+        label = max((name for name in scores if name in classes), key=scores.__getitem__)
+        scores = {name: round(score, 7) for name, score in scores.items()}
         weighted = length_weighted(scores, summary.num_frames / num_frames)
-        extent = summary.first_frame, summary.last_frame, summary.num_frames
+        extent = stays[0].first_frame, stays[-1].last_frame, summary.num_frames
         tracks.append(Track(id, label, confidence, *extent, scores, weighted))
-        spans += _spans(id, chain, tracklets)
+        spans += _spans(id, stays, chains, tracklets)
     return tracks, spans
 
 
-def _spans(id: int, chain: Chain, tracklets: Mapping[int, Summary]) -> Iterator[Span]:
-    """Where two tracklets share frames at a handover, the earlier one keeps them."""
-    free = 0
-    for tracklet, strength in chain.strengths.items():
-        first, last = max(tracklets[tracklet].first_frame, free), tracklets[tracklet].last_frame
-        if first <= last:
-            yield Span(id, tracklet, first, last, strength)
-            free = last + 1
+def _spans(
+    id: int, stays: Sequence[Stay], chains: Sequence[Chain], tracklets: Mapping[int, Summary]
+) -> Iterator[Span]:
+    """Where two tracklets share frames at a handover, the earlier one keeps them.
+
+    A link that only the limit on objects made has a strength of 0.
+    """
+    for stay in stays:
+        free = stay.first_frame
+        for tracklet, strength in chains[stay.chain].strengths.items():
+            first = max(tracklets[tracklet].first_frame, free)
+            last = min(tracklets[tracklet].last_frame, stay.last_frame)
+            if first <= last:
+                opening = None if stay is stays[0] else 0.0
+                yield Span(id, tracklet, first, last, opening if free == stay.first_frame else strength)
+                free = last + 1

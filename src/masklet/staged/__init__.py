@@ -4,5 +4,6 @@ Its classifier and its merging by appearance serve every method, so they are in 
 """
 
 from masklet.staged.method import Staged
+from masklet.staged.prompted import Prompted
 
-__all__ = ["Staged"]
+__all__ = ["Prompted", "Staged"]

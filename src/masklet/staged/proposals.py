@@ -57,14 +57,18 @@ def segment(view: View, boxes: Floats, expected: Sequence[Mask]) -> list[Mask]:
     return [_best(readings, box, expected) for box, readings in zip(boxes, view.masks(boxes), strict=True)]
 
 
+def merits(readings: Sequence[tuple[Mask, float]], box: Floats) -> Floats:
+    """How good the segmenter takes each reading of a box to be, and how well it fills the box."""
+    fits = box_ious(mask_boxes([mask for mask, _ in readings]), box[None])[:, 0]
+    return fits + [iou for _, iou in readings] + 0.1 * (np.arange(len(fits)) == 0)
+
+
 def _best(readings: Sequence[tuple[Mask, float]], box: Floats, expected: Sequence[Mask]) -> Mask:
     """Of the segmenter's readings of a box, the one that best fills it and agrees with the last frame.
 
     To lose a part of the object counts for more than to gain one.
     """
-    masks = [mask for mask, _ in readings]
-    merit = np.array([iou for _, iou in readings]) + box_ious(mask_boxes(masks), box[None])[:, 0]
-    merit[0] += 0.1
+    masks, merit = [mask for mask, _ in readings], merits(readings, box)
     overlaps = box_ious(mask_boxes(expected), box[None])[:, 0]
     if overlaps.max(initial=0) > 0.4:
         before = expected[int(overlaps.argmax())]

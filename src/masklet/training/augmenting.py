@@ -1,5 +1,6 @@
 """Random changes to frames: those that make a clip of a picture (§3.4), and those that vary a real clip."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cv2
@@ -34,6 +35,11 @@ class Change:
         moved = cv2.warpAffine(ids, matrix[:2], shape[::-1], flags=cv2.INTER_NEAREST)
         return np.asarray(warped, np.uint8), np.asarray(moved, np.int16)
 
+    def move(self, boxes: Floats) -> Floats:
+        """(n, 4) boxes in [0, 1], under a change that doesn't turn them."""
+        corners = (boxes.reshape(-1, 2, 2) - 0.5) @ self.warp[:2, :2].T + self.warp[:2, 2] + 0.5
+        return np.sort(corners, 1).reshape(-1, 4)
+
 
 UNCHANGED = Change(np.eye(3))
 
@@ -61,6 +67,25 @@ def jittering(random: Generator, share: float) -> Change:
     warp[:2, 2] = random.uniform(-share, share, 2) / 2
     gain = np.exp(random.uniform(-share, share) + random.uniform(-share, share, 3) / 2)
     return Change(warp, gain, 128 * random.uniform(-share, share))
+
+
+def with_gamma(random: Generator, picture: Picture) -> Picture:
+    curve = 255 * np.linspace(0, 1, 256) ** np.exp(random.uniform(-0.25, 0.25))
+    return curve.round().astype(np.uint8)[picture]
+
+
+def recoloured(random: Generator, pictures: Picture, ids: Ids, objects: Iterable[int]) -> Picture:
+    """A clip whose objects each have a new colour above and another below, with their own shading."""
+    changed = pictures.copy()
+    for number in objects:
+        inside = ids == number
+        pixels, rows = pictures[inside].astype(np.float32), np.nonzero(inside)[1]
+        below = (rows > np.quantile(rows, random.uniform(0.2, 0.8))).astype(np.intp)
+        colours = random.uniform(10, 210, (2, 1)) + random.normal(0, random.uniform(5, 50), (2, 3))
+        shift = random.uniform(0.3, 1, (2, 1)) * (colours - pixels.mean(0))
+        shading = (pixels - pixels.mean(0)) * random.uniform(0.5, 1.3)
+        changed[inside] = (pixels.mean(0) + shift[below] + shading).clip(0, 255)
+    return changed
 
 
 def with_copy(random: Generator, frames: list[Annotated], id: int, new_id: int) -> list[Annotated]:

@@ -51,6 +51,8 @@ class Clips:
             frames = augmenting.with_copy(random, frames, shown[0], len(classes))
             shown = np.append(shown, len(classes))
         pictures, ids = map(np.stack, zip(*frames, strict=True))
+        if recipe.recolour and random.random() < recipe.recolour:
+            pictures = augmenting.recoloured(random, pictures, ids, shown)
         renumbered = np.zeros(len(classes) + 2, np.int16)
         renumbered[shown], renumbered[-1] = np.arange(1, len(shown) + 1), -1
         return Clip(pictures, renumbered[ids], np.array(classes, np.int64)[shown - 1])
@@ -58,9 +60,10 @@ class Clips:
     def _frames(self, random: Generator, reel: Reel) -> list[int]:
         """Around a frame of some object, so that one that shows briefly is learned as well as the others."""
         length = self._recipe.architecture.frames
-        first, last = reel.extents[random.integers(len(reel.extents))]
+        whole = 0, reel.num_frames - 1
+        first, last = reel.extents[random.integers(len(reel.extents))] if reel.extents else whole
         if random.random() < _ANYWHERE:
-            first, last = 0, reel.num_frames - 1
+            first, last = whole
         span = min(int(random.integers(length, max(self._recipe.span, length) + 1)), reel.num_frames)
         offsets = np.linspace(0, span - 1, length).round().astype(int)
         start = np.clip(random.integers(first, last + 1) - random.choice(offsets), 0, reel.num_frames - span)

@@ -4,7 +4,7 @@ Writing them reads every picture and every mask, which is how a fault shows befo
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +17,7 @@ from PIL import Image
 
 from masklet.errors import MaskletError
 from masklet.files import replacing
-from masklet.pictures import Picture, crop, network_shape, resize
+from masklet.pictures import Floats, Picture, crop, network_shape, resize
 from masklet.tracks import Frame, Tracks
 from masklet.training.datasets import DataSet
 from masklet.video import read_frames
@@ -51,16 +51,18 @@ class Reel:
 
 
 class Corpus:
-    """A data set's videos that show any of the classes. Their files exist once `write` has returned."""
+    """A data set's videos that show any of the classes, or all. Their files exist once `write` returns."""
 
-    def __init__(self, data: DataSet, classes: Sequence[str], size: int, folder: Path) -> None:
+    def __init__(
+        self, data: DataSet, classes: Sequence[str], size: int, folder: Path, keep_empty: bool = False
+    ) -> None:
         indices = data.class_indices(classes)
         self._jobs: list[tuple[Reel, Tracks, dict[int, int]]] = []
         for number, tracks in enumerate(data.videos):
             kept = [track for track in tracks if track.label in indices and track.num_frames]
             if len(objects := [track for track in kept if not track.crowd]) > _MAX_OBJECTS:
                 raise MaskletError(f"{tracks.video.name} has more than the limit of {_MAX_OBJECTS:,} objects")
-            if objects:
+            if objects or keep_empty:
                 video, extents = tracks.video, tuple((t.first_frame, t.last_frame) for t in objects)
                 shape = network_shape(video.height, video.width, size)
                 kinds = tuple(indices[track.label] for track in objects)
@@ -68,7 +70,7 @@ class Corpus:
                 reel = Reel(folder / str(number), video.num_frames, shape, kinds, extents)
                 self._jobs.append((reel, tracks.select(ids), ids))
         self.reels = [reel for reel, _, _ in self._jobs]
-        if not self.reels:
+        if not self.reels and not keep_empty:
             raise MaskletError(f"{data.path} has no object of the classes {', '.join(classes)}")
         self.num_frames = sum(reel.num_frames for reel in self.reels)
 
@@ -80,6 +82,15 @@ class Corpus:
             for frame in tracks.frames():
                 digest.update(repr((frame.ids, [m.counts for m in (*frame.masks, *frame.ignore)])).encode())
         return digest.hexdigest()
+
+    def boxes(self) -> Iterator[tuple[Reel, int, NDArray[np.intp], Floats]]:
+        """Each frame's objects by their numbers in its reel, and their boxes in [0, 1]."""
+        for reel, tracks, ids in self._jobs:
+            size = np.tile([tracks.video.width, tracks.video.height], 2)
+            for frame in tracks.frames():
+                numbers = np.array([ids[id] for id in frame.ids] + [-1] * len(frame.ignore), np.intp)
+                boxes = [*frame.boxes, *(region.decode().box for region in frame.ignore)]
+                yield reel, frame.index, numbers, np.reshape(boxes, (-1, 4)) / size
 
     def write(self, advance: Callable[[int], None]) -> None:
         """Those that an earlier run wrote are kept. `advance` is told how many more frames are done."""

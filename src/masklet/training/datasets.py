@@ -1,13 +1,18 @@
 """Annotated footage to learn from: reading it, finding its pictures, and agreeing on its classes."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from masklet.errors import MaskletError
 from masklet.evaluation import fitted
+from masklet.formats import openimages
 from masklet.formats.loading import NoAnnotationsError, load_all
 from masklet.formats.reading import even_times
 from masklet.tracks import NO_CLASS, Tracks
@@ -19,6 +24,8 @@ from masklet.vocabulary import VOCABULARIES, class_names, find_class, translatio
 UNKNOWN = -1
 """The class of an object from a format that has none."""
 
+Item = TypeVar("Item")
+_FIFTH = 5
 _PICTURE_FOLDERS = ("JPEGImages", "videos", "images", "image_02", "training/image_02")
 
 
@@ -26,16 +33,25 @@ _PICTURE_FOLDERS = ("JPEGImages", "videos", "images", "image_02", "training/imag
 class DataSet:
     path: Path
     videos: list[Tracks]
+    sparse: bool = False
+    """Only some of its objects are labelled, so that it says nothing of the rest of a picture."""
 
     @classmethod
-    def read(cls, path: Path, footage: Sequence[Path] = ()) -> "DataSet":
-        """Each video's pictures are where its annotations say, or else in `footage` or close to them."""
+    def read(cls, path: Path, footage: Sequence[Path] = (), boxes: bool = False) -> "DataSet":
+        """Each video's pictures are where its annotations say, or else in `footage` or close to them.
+
+        With `boxes`, an object that has only a box gets a mask that fills it.
+        """
+        if path.is_file() and cls(path, []).is_open_images:
+            if not boxes:
+                raise MaskletError(f"{path} is taken for Open Images, which has boxes but no masks")
+            return cls(path, openimages.read(path, footage))
         try:
-            annotated = load_all(path)
+            annotated = load_all(path, boxes=boxes)
         except NoAnnotationsError as error:
             if len(error.inside) != 1:
                 raise
-            return cls.read(error.inside[0], footage)
+            return cls.read(error.inside[0], footage, boxes)
         places, listing, videos = [*footage, *_places_near(path.absolute())], cache(_footage_in), []
         for name, tracks in annotated.items():
             source = tracks.video.source
@@ -54,6 +70,10 @@ class DataSet:
         return cls(path, videos)
 
     @property
+    def is_open_images(self) -> bool:
+        return self.path.suffix.lower() == ".csv"
+
+    @property
     def listed(self) -> list[str]:
         return list(dict.fromkeys(chain.from_iterable(dict.fromkeys(t.classes for t in self.videos))))
 
@@ -65,9 +85,48 @@ class DataSet:
 
     def class_indices(self, classes: Sequence[str]) -> dict[str, int]:
         """By label. Objects of any other label count as background."""
-        if not self.labels:
-            return {NO_CLASS: UNKNOWN}
+        if self.listed == [NO_CLASS]:
+            return {NO_CLASS: UNKNOWN if len(classes) > 1 else 0}
         return {label: classes.index(name) for label, name in translation(self.listed, classes).items()}
+
+    def relabelled(self, rename: Callable[[str], str | None]) -> "DataSet":
+        """The objects of a class that is renamed to None become regions to ignore."""
+        names = {label: rename(label) for label in self.listed}
+        if all(old == new for old, new in names.items()):
+            return self
+        classes = tuple(dict.fromkeys(filter(None, names.values())))
+
+        def changed(tracks: Tracks) -> Tracks:
+            known = tracks.ignoring(lambda row: not names[tracks[row.track or 0].label])
+            return known.with_tracks(
+                classes, [replace(t, label=new) for t in tracks if (new := names[t.label])]
+            )
+
+        return replace(self, videos=list(map(changed, self.videos)))
+
+    def split(self, precious: Collection[str] = ()) -> tuple["DataSet", "DataSet"]:
+        """What to learn from, and a fifth to test on: every fifth video or picture, or else each video's end.
+
+        The last video with one of the `precious` classes is never given up.
+        """
+        rare = translation(self.labels, list(precious))
+        labels = [{track.label for track in tracks} & rare.keys() for tracks in self.videos]
+        left, held = Counter(chain.from_iterable(labels)), set()
+        for number in range(_FIFTH - 1, len(self.videos), _FIFTH):
+            if all(left[label] > 1 for label in labels[number]):
+                left.subtract(labels[number])
+                held.add(number)
+        learned = [tracks for number, tracks in enumerate(self.videos) if number not in held]
+        tested = [self.videos[number] for number in sorted(held)]
+        for number, tracks in enumerate([] if held else self.videos):
+            if spare := (length := tracks.video.num_frames) // _FIFTH:
+                learned[number] = tracks.sample(range(length - spare))
+                tested.append(tracks.sample(range(length - spare, length)))
+        return replace(self, videos=learned), replace(self, videos=tested)
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, most, dtype=int))]
 
 
 def choose_classes(sets: Sequence[DataSet], wanted: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -70,6 +70,8 @@ class Objective(nn.Module):
 
 
 class HevisTask:
+    validations = 4
+
     def __init__(
         self,
         objective: Objective,
@@ -78,13 +80,13 @@ class HevisTask:
         clips: Clips,
         seed: int,
         checks: Sequence[Reel],
-        held_out: bool,
+        figure: str,
     ) -> None:
-        """`checks` are the reels to validate on, and `held_out` says that none of them is learned from."""
+        """`checks` are the reels to validate on, and `figure` is the name of their score."""
         self.module: nn.Module = objective
         self.examples, self.batch, self.seed = clips, recipe.batch, seed
         self._objective, self._config, self._recipe = objective, config, recipe
-        self._checks, self._checks_name = sample(checks), "held-out clips" if held_out else "training clips"
+        self._checks, self._figure = sample(checks), figure
 
     def optimiser(self) -> Optimizer:
         recipe, network, flows = self._recipe, self._objective.network, self._objective.flows
@@ -122,5 +124,5 @@ class HevisTask:
         method = Hevis(replace(self._config, multi_scale=False), lambda _: pair)
         figure, shown = validate(method, self._checks)
         del self._checks[len(shown) :]  # so that the next figure is of the same ones
-        name = self._checks_name
-        return {f"J&F on {name}": figure}, {f"{name}/{n}": picture for n, picture in enumerate(shown, 1)}
+        name = self._figure.partition(" on ")[2]
+        return {self._figure: figure}, {f"{name}/{n}": picture for n, picture in enumerate(shown, 1)}

@@ -28,7 +28,7 @@ from masklet.training import snapshots
 log = logging.getLogger(__name__)
 
 SNAPSHOT_SECONDS = 60.0
-_VALIDATIONS, _STEPS_BETWEEN = 4, (50, 1000)
+_STEPS_BETWEEN = 50, 1000  # validations
 _TIMING_SECONDS = 8
 _STEPPING = 0.93  # the share of a run that is not validation or snapshots
 
@@ -42,6 +42,8 @@ class Task(Protocol):
     """Gives arrays for any number from 0, and always the same for the same number."""
     batch: int
     seed: int
+    validations: int
+    """How many a run of ordinary length has."""
 
     def optimiser(self) -> Optimizer: ...
 
@@ -110,7 +112,7 @@ class Loop:
                 scaler.load_state_dict(facts["scaler"])
             if main:
                 log.info("Going on from step %d of %d", first, steps)
-        every = sorted([math.ceil(steps / _VALIDATIONS), *_STEPS_BETWEEN])[1]
+        every = sorted([math.ceil(steps / self._task.validations), *_STEPS_BETWEEN])[1]
         examples, saved = self._examples(first), time.monotonic()
         with SummaryWriter(logs, purge_step=first + 1, flush_secs=10) if main else nullcontext() as curves:
             for step in range(first + 1, steps + 1):

@@ -23,6 +23,8 @@ class Recipe:
     """How far a clip of video is moved, zoomed and brightened, as a share. Above 0 it may be mirrored too."""
     paste: float = 1.0
     """How often a clip with one object gets a copy of it, so that there are two to tell apart."""
+    recolour: float = 0.0
+    """How often a clip's objects get other colours, so that a few of them stand for all of their kind."""
 
     batch: int = 32
     """Clips a step. They go through the network one at a time, so memory doesn't grow with it."""

@@ -14,7 +14,7 @@ from masklet.files import replacing
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], **facts: Any) -> None:
     with replacing(path) as scratch:
-        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         scratch.write_bytes(safetensors.torch.save(plain, {"facts": json.dumps(facts)}))
 
 

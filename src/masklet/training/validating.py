@@ -13,13 +13,14 @@ from masklet.pictures import Picture
 from masklet.render.overlay import draw
 from masklet.tracks import NO_CLASS, Tracks, VideoInfo
 from masklet.training.corpus import Reel
+from masklet.training.datasets import evenly
 from masklet.windows import Method, Still, Window
 
 _REELS, _FRAMES, _SECONDS = 6, 13, 30
 
 
 def sample(reels: Sequence[Reel]) -> list[Reel]:
-    return [reels[index] for index in np.unique(np.linspace(0, len(reels) - 1, _REELS, dtype=int))]
+    return evenly(reels, _REELS)
 
 
 def validate(method: Method, reels: Sequence[Reel]) -> tuple[float, list[Picture]]:

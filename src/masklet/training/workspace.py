@@ -2,16 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from masklet.errors import MaskletError
 from masklet.files import replacing
-from masklet.hevis.config import CONFIG, WEIGHTS, Config
-from masklet.training.snapshots import write_tensors
+from masklet.formats.reading import at, parse_json
+from masklet.hevis.config import CONFIG, WEIGHTS
 
 
 class Workspace:
@@ -26,13 +25,16 @@ class Workspace:
         self._plan = self._scratch / "plan.json"
 
     def finished(self, request: Mapping[str, Any]) -> bool:
-        """Whether this request has made its model already. Any other model, or other training, is refused."""
+        """Whether this request has made its model already. Any other model, or other training, is refused.
+
+        A part of a request is held against the same part of theirs.
+        """
         if self._plan.exists() and self.snapshot.exists():
             self._compare(self._planned()["request"], request, "unfinished training")
-        elif self._planned().get("request") == request:
+        elif request.items() <= self._planned().get("request", {}).items():
             return False
         elif (self.folder / CONFIG).exists():
-            self._compare(Config.read(self.folder).training["request"], request, "a model")
+            self._compare(self.history().get("request", {}), request, "a model")
             return True
         elif (self.folder / WEIGHTS).exists():
             raise MaskletError(f"{self.folder / WEIGHTS} exists already; give --overwrite to replace it")
@@ -55,12 +57,17 @@ class Workspace:
         with replacing(self._plan) as scratch:
             scratch.write_text(json.dumps({"request": request, "steps": steps}), encoding="ascii")
 
-    def finish(self, config: Config, weights: dict[str, Tensor]) -> None:
+    def history(self) -> dict[str, Any]:
+        """What the model's config says of its training. One that masklet didn't train has nothing."""
+        with at(self.folder / CONFIG):
+            return parse_json((self.folder / CONFIG).read_bytes()).get("training", {})
+
+    def finish(self, write: Callable[[Path], None]) -> None:
         """The folder has no config while its weights change, so a mixture never passes for a model."""
-        write_tensors(new := self._scratch / WEIGHTS, weights)
+        write(new := Path(tempfile.mkdtemp(dir=self._scratch)))
         (self.folder / CONFIG).unlink(missing_ok=True)
-        new.replace(self.folder / WEIGHTS)
-        config.write(self.folder)
+        for file in sorted(new.iterdir(), key=lambda file: file.name == CONFIG):
+            file.replace(self.folder / file.name)
         self._plan.unlink()
         shutil.rmtree(self._scratch)
 

@@ -42,6 +42,7 @@ WILD = (
 KINDS = {
     "bird": BIRDS + WILD,
     "person": ("ape", "monkey"),
+    "monkey": ("ape",),  # from a detector that was taught them as one class
     **dict.fromkeys(("bear", "cat", "cow", "dog", "elephant", "giraffe", "horse", "sheep", "zebra"), WILD),
     "teddy bear": WILD,
 }

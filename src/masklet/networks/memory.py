@@ -1,0 +1,81 @@
+"""Finding an object again by what it looked like in earlier frames, with SAM 2's video memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from masklet.masks import Mask
+from masklet.networks import graphs
+from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.segmenter import cut_mask, region_around, within_region
+from masklet.pictures import Floats, Picture, crop, resize
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One answer to where an object is."""
+
+    logits: Floats
+    """Across the region that was looked at."""
+    iou: float
+    """What the network expects of the mask."""
+    pointer: Floats
+
+
+class Memory:
+    """Looks at squares of `size` pixels, and recalls an object by `count` memories of it."""
+
+    def __init__(self, name: str, size: int, count: int, device: str) -> None:
+        checkpoint, self.side, self.count = Checkpoint(name, "segmenter"), 32 * round(size / 32), count
+        video = replace(checkpoint, sources="masklet.networks.memory_sources")
+
+        def load(checkpoint: Checkpoint, source: str, *examples: Any) -> tuple[graphs.Graph, tuple[Any, ...]]:
+            graph = graphs.load_graph(checkpoint, source, examples, device)
+            return graph, graph(*examples)
+
+        self.encode, features = load(checkpoint, "Encode", np.zeros((1, self.side, self.side, 3), np.uint8))
+        box = np.array([[0, 0, 1, 1]], np.float32)
+        self.prompt, (logits, _, pointers, _) = load(video, "Prompt", *features, box)
+        self.memorise, (memory,) = load(video, "Memorise", features[0], pointers[0, 0], logits[:, 0])
+        self.recall, _ = load(video, "Recall", memory.repeat(count, 0), *features)
+
+    def look(self, picture: Picture, boxes: Floats) -> "Glance":
+        """Encode the part of the picture around (n, 4) boxes."""
+        return Glance(self, picture, boxes)
+
+
+class Glance:
+    """The encoded part of one frame."""
+
+    def __init__(self, network: Memory, picture: Picture, boxes: Floats) -> None:
+        self._network, self._frame_shape = network, (picture.shape[0], picture.shape[1])
+        self._region = region_around(boxes, *self._frame_shape)
+        self._features = network.encode(resize(crop(picture, self._region), network.side, network.side)[None])
+
+    def prompt(self, box: Floats) -> list[Reading]:
+        """The four readings of a box, its favourite first."""
+        logits, ious, pointers, _ = self._network.prompt(
+            *self._features, within_region(box[None], self._region)
+        )
+        return list(map(Reading, logits[0], ious[0].tolist(), pointers[0]))
+
+    def recall(self, first: Floats, recent: Sequence[Floats]) -> Reading | None:
+        """By the prompted frame's memory and later ones, the latest first. None if it is out of view."""
+        memories = np.array(
+            [first, *recent, *[first] * self._network.count][: self._network.count], np.float32
+        )
+        logits, ious, pointers, presence = (out[0] for out in self._network.recall(memories, *self._features))
+        best = 1 + ious[1:].argmax()  # the first reading is trained for prompts alone
+        return Reading(logits[best], float(ious[best]), pointers[best]) if presence[0] > 0 else None
+
+    def memorise(self, reading: Reading) -> Floats:
+        (memory,) = self._network.memorise(self._features[0], reading.pointer, reading.logits[None])
+        return memory[0].astype(np.float16)
+
+    def mask(self, reading: Reading) -> Mask:
+        cells = Mask.from_array(reading.logits > 0)
+        corner, size = np.tile(self._region[:2], 2), np.subtract(self._region[2:], self._region[:2])
+        box = corner + np.multiply(cells.box, np.tile(size / reading.logits.shape[::-1], 2))
+        return cut_mask(reading.logits, self._region, box, self._frame_shape)

@@ -1,0 +1,127 @@
+"""Following the objects that the user drew boxes around, frame by frame, by the segmenter's memory."""
+
+import base64
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from masklet import colours
+from masklet.errors import MaskletError
+from masklet.masks import Mask
+from masklet.networks import Glance, Memory, Reading
+from masklet.pictures import Floats
+from masklet.settings import Prompt
+from masklet.staged.proposals import MIN_AREA, merits
+from masklet.tracks import Origin
+from masklet.windows import Pieces, Sighting, State, Still, Window
+
+_MARGIN, _SEARCH = 0.25, 0.1  # around an object, and more for each frame since it was seen, in its own sizes
+_MEMORABLE = 0.5  # a mask that the network trusts less would lead it astray
+_BRIEF = 6  # frames; an object that was lost for longer must show its colours again
+_RETURNS = 0.75
+_OUTSIDE = -10.0
+
+
+@dataclass
+class _Quarry:
+    """What is remembered of one object."""
+
+    first: Floats
+    recent: Floats
+    """The latest memory first."""
+    colours: Floats
+    box: Floats
+    lost: int = 0
+    """For how many frames it has not been seen."""
+
+    def surroundings(self) -> Floats:
+        margin = (_MARGIN + _SEARCH * self.lost) * (self.box[2:] - self.box[:2]).max()
+        return self.box + margin * np.array([-1, -1, 1, 1])
+
+    def to_json(self) -> str:
+        arrays = {name: np.array(value) for name, value in vars(self).items()}
+        return base64.b64encode(safetensors.numpy.save(arrays)).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> "_Quarry":
+        fields: dict[str, Any] = safetensors.numpy.load(base64.b64decode(text))
+        return cls(lost=int(fields.pop("lost")), **fields)
+
+
+class Prompted:
+    """Each prompt's object is a tracklet, from the prompt's frame on. Windows may run backwards in time."""
+
+    def __init__(self, memory: Memory, prompts: Sequence[Prompt]) -> None:
+        self._memory = memory
+        self._prompts = prompts
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return list(dict.fromkeys(prompt.label for prompt in self._prompts))
+
+    def track(self, window: Window, state: State | None, advance: Callable[[], None]) -> tuple[Pieces, State]:
+        quarries = {int(tracklet): _Quarry.from_json(text) for tracklet, text in (state or {}).items()}
+        pieces: Pieces = {}
+        for still in window.stills:
+            for tracklet, sighting in self._step(still, quarries):
+                pieces.setdefault(tracklet, []).append(sighting)
+            advance()
+        return pieces, {str(tracklet): quarry.to_json() for tracklet, quarry in sorted(quarries.items())}
+
+    def _step(self, still: Still, quarries: dict[int, _Quarry]) -> Iterator[tuple[int, Sighting]]:
+        given = {n: np.array(p.box, float) for n, p in enumerate(self._prompts) if p.frame == still.index}
+        if not quarries and not given:
+            return
+        nothing = np.zeros(0, np.float32)
+        arriving = {n: _Quarry(nothing, nothing, nothing, box) for n, box in given.items()}
+        around = [quarry.surroundings() for quarry in (quarries | arriving).values()]
+        glance = self._memory.look(still.picture, np.array(around))
+        found = _apart({n: glance.recall(q.first, list(q.recent)) for n, q in sorted(quarries.items())})
+        for tracklet, quarry in quarries.items():
+            reading, quarry.lost = found.get(tracklet), quarry.lost + 1
+            if reading and self._recognise(quarry, still, mask := glance.mask(reading)):
+                quarry.box, quarry.lost = np.array(mask.main_box(), float), 0
+                if reading.iou >= _MEMORABLE:
+                    quarry.recent = np.array(
+                        [glance.memorise(reading), *quarry.recent][: self._memory.count - 1]
+                    )
+                    quarry.colours = 0.95 * quarry.colours + 0.05 * colours.histograms(still.picture, mask)
+                yield tracklet, Sighting(still.index, mask, reading.iou, Origin.FOLLOWED)
+        for tracklet, box in given.items():
+            reading, mask = self._first_sight(glance, box, self._prompts[tracklet])
+            memory = glance.memorise(replace(reading, logits=100 * reading.logits))  # beyond doubt
+            quarries[tracklet] = _Quarry(memory, memory[None], colours.histograms(still.picture, mask), box)
+            yield tracklet, Sighting(still.index, mask, 1.0, Origin.FOLLOWED)
+
+    def _first_sight(self, glance: Glance, box: Floats, prompt: Prompt) -> tuple[Reading, Mask]:
+        readings = glance.prompt(box)
+        masks = [glance.mask(reading) for reading in readings]
+        best = merits([(m, reading.iou) for m, reading in zip(masks, readings, strict=True)], box).argmax()
+        if not masks[best].area:
+            raise MaskletError(f"the segmenter finds no object in the box {prompt}")
+        return readings[best], masks[best]
+
+    def _recognise(self, quarry: _Quarry, still: Still, mask: Mask) -> bool:
+        """Once its object has gone, the network is apt to take the next one of its kind for it."""
+        if mask.area < MIN_AREA or quarry.lost <= _BRIEF:
+            return mask.area >= MIN_AREA
+        seen = colours.signature(colours.histograms(still.picture, mask))
+        return float(seen @ colours.signature(quarry.colours)) >= _RETURNS
+
+
+def _apart(readings: Mapping[int, Reading | None]) -> dict[int, Reading]:
+    """Each pixel goes to the object that is surest of it. Of two that claim one thing, one is hidden."""
+    kept: dict[int, Reading] = {}
+    found = [(tracklet, reading) for tracklet, reading in readings.items() if reading]
+    for tracklet, reading in sorted(found, key=lambda pair: -pair[1].iou):
+        cells = Mask.from_array(reading.logits > 0)
+        if all(cells.iou(Mask.from_array(other.logits > 0)) < 0.6 for other in kept.values()):
+            kept[tracklet] = reading
+    surest = np.max([reading.logits for reading in kept.values()], 0, initial=0)
+    return {
+        tracklet: replace(r, logits=np.where((r.logits < surest) & (surest > 0), _OUTSIDE, r.logits))
+        for tracklet, r in kept.items()
+    }

@@ -1,0 +1,44 @@
+"""How closely a quicker method follows the teacher, and how quickly. Neither need be right."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from masklet.metrics import score
+from masklet.pipeline import Pipeline
+from masklet.tracks import Tracks
+from masklet.training.labelling import quietly
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """With model-labelled tracks, in percent. It is not accuracy."""
+
+    jf: float
+    """J&F in view: how well the teacher's objects are outlined."""
+    hota: float
+    """HOTA, which also counts tracks that the teacher doesn't have."""
+    frames_a_second: float
+    """From decoding to the store, with the networks loaded."""
+
+
+def measure(
+    method: Callable[[Tracks], Pipeline],
+    labelled: Sequence[Tracks],
+    classes: Collection[str],
+    advance: Callable[[], None],
+) -> Agreement:
+    """`method` gives the pipeline for a clip."""
+    pairs, seconds, warm = [], 0.0, None
+    for labels in sorted(labelled, key=lambda tracks: -sum(track.num_frames for track in tracks)):
+        pipeline, clip = method(labels), labels.video.source or ""
+        with quietly():
+            pipeline.load()
+            warm = warm or [pipeline.run(clip)]  # some graphs load only when a frame needs them
+            start = time.perf_counter()
+            found = pipeline.run(clip)
+            seconds += time.perf_counter() - start
+        pairs.append((labels, found.select([track.id for track in found if track.label in classes])))
+        advance()
+    figures, frames = score(pairs, ["jf", "hota"]).overall, sum(each.video.num_frames for each in labelled)
+    return Agreement(figures["J&F_in_view"], figures["HOTA"], frames / seconds)

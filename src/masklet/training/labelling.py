@@ -1,0 +1,184 @@
+"""Model-labelled stretches of a user's footage: short clips, with the staged method's tracks."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from masklet.errors import MaskletError
+from masklet.formats import load_all
+from masklet.pipeline import Pipeline
+from masklet.pipeline.running import Progress
+from masklet.settings import Options, Prompt
+from masklet.store import FILE_NAME
+from masklet.tracks import DEFAULT_FPS, Tracks
+from masklet.video import Video, find_videos, open_video, write_video
+
+log = logging.getLogger(__name__)
+
+LEAST_FRAMES = 40
+_STRETCHES, _LENGTHS = 15, (8, 60)  # as many as it aims for, and the frames that one may have
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A video, and its tracks if it has some already."""
+
+    video: Video
+    num_frames: int
+    tracks: Tracks | None = None
+
+
+def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
+    """Among videos and results. A video that is given with its result serves as that result's footage."""
+    results = [
+        p for p in inputs if p.name == FILE_NAME or any([*p.glob(FILE_NAME), *p.glob(f"*/{FILE_NAME}")])
+    ]
+    found = find_videos(path for path in inputs if path not in results)
+    videos = {
+        video.fingerprint: video for video in (open_video(path, name, fps) for name, path in found.items())
+    }
+    footage = []
+    for name, tracks in chain.from_iterable(load_all(path).items() for path in results):
+        info = tracks.video
+        video = videos.pop(info.fingerprint, None)
+        if not video and info.source and info.source.exists():
+            video = open_video(info.source, name, fps)
+        if not video or video.fingerprint != info.fingerprint:
+            raise MaskletError(
+                f"the video of the result {name} has moved or changed: give it as an input too"
+            )
+        footage.append(Footage(video, info.num_frames, tracks))
+    return footage + [Footage(v, v.num_frames_hint or sum(1 for _ in v.stills())) for v in videos.values()]
+
+
+def choose_stretches(lengths: Sequence[int], budget: int) -> list[list[range]]:
+    """For each video, all of its frames in stretches, or else as many as the budget allows, evenly spread."""
+    length = int(np.clip(min(sum(lengths), budget) // _STRETCHES, *_LENGTHS))
+    every = [
+        (video, range(start, min(start + length, frames)))
+        for video, frames in enumerate(lengths)
+        for start in range(0, frames - _LENGTHS[0] // 2 + 1, length)
+    ]
+    if sum(len(stretch) for _, stretch in every) > budget:
+        count = budget // length
+        every = [every[(2 * part + 1) * len(every) // (2 * count)] for part in range(count)]
+    return [[stretch for owner, stretch in every if owner == video] for video in range(len(lengths))]
+
+
+class Labeller:
+    """Keeps its clips and results in a folder, under names that change with the footage and the settings."""
+
+    def __init__(self, folder: Path, budget: int, device: str, settings: Options, progress: Progress) -> None:
+        self._folder, self._budget, self._progress = folder, budget, progress
+        self._device, self._settings = device, settings
+        self.teacher = Pipeline(device=device, **settings)
+
+    def label(self, footage: Sequence[Footage]) -> list[Tracks]:
+        """Each stretch's tracks, whose video is a clip of just that stretch."""
+        total = sum(each.num_frames for each in footage)
+        if total < LEAST_FRAMES:
+            raise MaskletError(
+                f"{total} frames are too few to learn from: it takes {LEAST_FRAMES}, and hundreds are better"
+            )
+        if self.teacher.settings.boxes:
+            footage = [self._followed(footage)]
+        plan = list(
+            zip(footage, choose_stretches([f.num_frames for f in footage], self._budget), strict=True)
+        )
+        reused, new = (
+            sum(len(s) for f, own in plan if (f.tracks is None) == no for s in own) for no in (0, 1)
+        )
+        if new:
+            self._announce(new, total)
+        if reused and not self.teacher.settings.boxes:
+            log.info("Taking the labels of %d of %d frames from existing results", reused, total)
+        labelled, done = [], 0
+        for each, stretches in plan:
+            for stretch, clip in self._cut(each.video, stretches):
+                if each.tracks is None:
+                    labelled.append(self._run(self.teacher, clip, done, new))
+                    done += len(stretch)
+                else:
+                    part = each.tracks.sample(stretch)
+                    anew = replace(part.video, frame_names=None, frame_numbers=None, fingerprint=None)
+                    labelled.append(part.with_video(replace(anew, name=clip.stem, source=clip)))
+        return labelled
+
+    def _announce(self, frames: int, total: int) -> None:
+        message = "Labelling %d of %d frames, within a budget of %d (--label-frames), into %s"
+        log.info(message, frames, total, self._budget, self._folder)
+
+    def _followed(self, footage: Sequence[Footage]) -> Footage:
+        """Boxes can't be followed across a gap, so the budget goes on one stretch around them."""
+        if len(footage) > 1 or footage[0].tracks is not None:
+            raise MaskletError("a box belongs to one video: use run --box on each, and distill their results")
+        video, total, prompts = footage[0].video, footage[0].num_frames, self.teacher.settings.prompts
+        first, last = min(prompts).frame, max(prompts).frame
+        self._announce(frames := min(total, self._budget), total)
+        teacher, clip = self.teacher, video.path
+        if total > self._budget and last < total:
+            if last - first >= self._budget:
+                raise MaskletError(
+                    f"the boxes lie {last - first} frames apart: raise --label-frames above that"
+                )
+            start = int(np.clip((first + last + 1 - frames) // 2, 0, total - frames))
+            clip = dict(self._cut(video, [stretch := range(start, start + frames)])).get(stretch)
+            moved: Options = {"boxes": [prompt._replace(frame=prompt.frame - start) for prompt in prompts]}
+            teacher = Pipeline(device=self._device, **self._settings | moved)
+        if clip is None:
+            raise MaskletError(f"{video.name} ends before frame {first}")
+        tracks = self._run(teacher, clip, 0, frames)
+        return Footage(open_video(clip, video.name, teacher.settings.fps), tracks.video.num_frames, tracks)
+
+    def _run(self, teacher: Pipeline, clip: Path, done: int, total: int) -> Tracks:
+        def report(stage: str, frames: int, _: int | None) -> None:
+            if stage != "drawing":
+                self._progress("labelling" if stage == "tracking" else stage, done + frames, total)
+
+        name = f"{clip.stem}-{_digest(open_video(clip).fingerprint, teacher.record)}"
+        with quietly():
+            return teacher.run(clip, self._folder, name=name, progress=report)
+
+    def _cut(self, video: Video, stretches: Sequence[range]) -> Iterator[tuple[range, Path]]:
+        """In one pass. A file's header may promise more frames than it has, so the last may be missing."""
+        stills = video.stills()
+        for stretch in stretches:
+            mark = _digest(video.fingerprint, stretch, self.teacher.settings.fps)
+            clip = self._folder / "clips" / mark / f"{video.name}-{stretch.start:06d}.mp4"
+            if not clip.exists():
+                if not (first := next((still for still in stills if still.index == stretch.start), None)):
+                    return
+                frames = chain([first], islice(stills, len(stretch) - 1))
+                write_video(
+                    clip, ((s.time - first.time, s.picture) for s in frames), DEFAULT_FPS, faithful=True
+                )
+            yield stretch, clip
+
+
+def first_boxes(tracks: Tracks) -> list[Prompt]:
+    """Each track's box in its first frame."""
+    frames = {track: next(tracks.frames(track.first_frame)) for track in tracks}
+    boxes = {track: frame.boxes[frame.ids.index(track.id)] for track, frame in frames.items()}
+    wide = {track: np.append(box[:2], np.maximum(box[2:], box[:2] + 2)) for track, box in boxes.items()}
+    return [Prompt(track.first_frame, tuple(box.tolist()), track.label) for track, box in wide.items()]
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """What a run says of one short clip, such as that it shows nobody, is noise here."""
+    logger = logging.getLogger(Pipeline.__module__)
+    was, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]

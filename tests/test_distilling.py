@@ -1,0 +1,136 @@
+"""`distill`, with toy networks as the teacher and a tiny student."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import masklet
+from masklet import MaskletError
+from masklet.training import distilling
+from masklet.training.augmenting import recoloured
+from masklet.training.labelling import choose_stretches
+from masklet.video import read_frames
+from tests import builders, scenes
+from tests.scenes import save, scene, walk
+
+pytestmark = pytest.mark.usefixtures("toy_networks", "quick_training")
+
+FRAMES = [*walk("red", range(10, 160, 4)), *[scene()] * 26]
+
+
+@pytest.fixture
+def video(folder):
+    return save(folder / "door.mp4", FRAMES)
+
+
+@pytest.fixture
+def taught(monkeypatch):
+    """The corpora that the student learned from, and was validated on."""
+    calls, teach = [], distilling.teach
+    monkeypatch.setattr(distilling, "teach", lambda *args: calls.append(args) or teach(*args))
+    return lambda: [[t.video.source for c in calls[-1][n] for _, t, _ in c._jobs] for n in (3, 5)]
+
+
+def test_from_a_video_to_a_model_that_runs(cli, video, folder, taught):
+    status, out, messages = cli("distill", video, "-o", "model", "--classes", "Person")
+    assert status == 0, messages
+    assert messages.startswith("Labelling 64 of 64 frames, within a budget of 1200")
+    assert "model-labelled" in out
+    assert "accura" not in out + messages
+    rows = {name: list(map(float, rest)) for name, *rest in map(str.split, out.splitlines()[4:7])}
+    assert list(rows) == ["student", "balanced", "fast"]
+    assert rows["student"][0] < 60 < 90 < rows["balanced"][0]
+    learned, held_out = taught()
+    assert held_out
+    assert not {*learned} & {*held_out}
+    assert not list((folder / "model").rglob("*.mp4"))
+    assert masklet.run(video, model="model").classes == ("person",)
+
+
+def test_the_same_command_labels_nothing_again_and_another_is_refused_before_labelling(video, monkeypatch):
+    first = masklet.distill(video, "model")
+    monkeypatch.setattr(scenes.Detector, "detect", None)
+    monkeypatch.setattr(distilling, "_compare", lambda *_: first.agreement)
+    assert masklet.distill(video, "model") == first
+    assert masklet.distill(video, "model", steps=3, overwrite=True).steps == 3
+    with pytest.raises(MaskletError, match="a model with other settings"):
+        masklet.distill(save(video.with_name("other.mp4"), FRAMES[::-1]), "model", steps=3)
+
+
+def test_a_result_is_reused_even_if_its_video_has_moved(video, folder, monkeypatch):
+    masklet.run(video, "out")
+    moved = shutil.move(video, folder / "moved.mp4")
+    with pytest.raises(MaskletError, match="has moved or changed"):
+        masklet.distill("out", "model")
+    monkeypatch.setattr(scenes.Detector, "detect", None)
+    monkeypatch.setattr(distilling, "_compare", lambda _, __, tests, *___: tests)
+    tests = masklet.distill(["out", moved], "model").agreement
+    for tracks in filter(None, tests):
+        for frame, picture in zip(tracks.frames(), read_frames(tracks.video), strict=True):
+            assert (frame.masks[0].to_array() != scenes._pixels(picture, "red")).sum() < 100
+
+
+@pytest.mark.parametrize("budget", [40, 1200])
+def test_boxes_lead_to_a_model_of_a_class_that_no_detector_knows(video, budget, monkeypatch):
+    monkeypatch.setattr(scenes.Detector, "detect", None)
+    model = masklet.distill(video, "model", boxes=["30:130,40,160,80:mouse"], label_frames=budget)
+    assert model.classes == ("mouse",)
+    assert model.agreement["fast"].jf > 90
+    assert masklet.load(model.labels).video.num_frames == min(budget, len(FRAMES))
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "cause"),
+    [
+        (FRAMES[:20], [], "20 frames are too few"),
+        (FRAMES, ["--classes", "unicorn"], "unknown class 'unicorn'"),
+        (FRAMES, ["--classes", "dog"], "found no dog to learn from, only person"),
+        ([scene()] * 48, [], "found no objects"),
+        (FRAMES[:6] + [scene()] * 42, [], "too briefly"),
+        (FRAMES, ["--label-frames", 5], "at least 40"),
+    ],
+)
+def test_what_cannot_be_learned_is_said_before_any_training(cli, folder, frames, options, cause):
+    status, _, messages = cli("distill", save(folder / "door.mp4", frames), "-o", "model", *options)
+    assert status == 1
+    assert cause in messages.splitlines()[-1]
+    assert not (folder / "model").exists()
+
+
+def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
+    columns = [np.arange(8)[None].repeat(4, 0) == column for column in range(4)]
+    scores = [{"dog": 0.9}, {"dog": 0.6}, {"cat": 0.9, "dog": 0.3}, {"cat": 0.9}]
+    drafts = [replace(builders.track(n + 1, [columns[n]] * 3), scores=scores[n]) for n in range(4)]
+    lesson = distilling._lesson(builders.video(drafts, 3, (4, 8), "v", ("dog", "cat")), ["dog"])
+    frame = next(lesson.frames())
+    assert frame.ids == (1,) == tuple(track.id for track in lesson)
+    assert [region.decode().x for region in frame.ignore] == [1, 2]
+
+
+@given(st.lists(st.integers(1, 20_000), min_size=1, max_size=6), st.integers(40, 3000))
+def test_stretches_keep_within_the_budget_and_use_most_of_it(lengths, budget):
+    plan = choose_stretches(lengths, budget)
+    for length, stretches in zip(lengths, plan, strict=True):
+        frames = [frame for stretch in stretches for frame in stretch]
+        assert frames == sorted(set(frames))
+        assert all(frame < length for frame in frames)
+    total = sum(len(stretch) for stretches in plan for stretch in stretches)
+    assert total <= budget
+    if min(lengths) > 500:
+        assert total > 0.7 * min(sum(lengths), budget)
+
+
+def test_long_footage_is_sampled_from_end_to_end():
+    (stretches,) = choose_stretches([100_000], 1200)
+    assert (len(stretches), stretches[0].start < 3000, stretches[-1].stop > 97_000) == (20, True, True)
+
+
+def test_recolouring_changes_the_objects_alone():
+    pictures = np.array(FRAMES[:2])
+    ids = np.array([scenes._pixels(picture, "red") for picture in pictures], np.int16)
+    changed = (recoloured(np.random.default_rng(0), pictures, ids, [1]) != pictures).any(-1)
+    assert (changed == ids).all()

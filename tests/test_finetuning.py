@@ -1,0 +1,283 @@
+"""`finetune`, on tiny random networks but for the segmenter."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+import masklet
+from masklet import MaskletError
+from masklet.masks import Mask
+from masklet.networks import Checkpoint, Detector, Embedder, Memory
+from masklet.training import loop
+from masklet.training.corpus import Reel
+from masklet.training.datasets import DataSet
+from masklet.training.tuning import detector
+from masklet.training.tuning.classes import Outputs, remapped, thinned
+from masklet.training.tuning.frames import Balanced, Sample
+from masklet.training.tuning.matching import set_losses
+from masklet.training.tuning.reid import triplet_loss
+from masklet.vocabulary import Vocabulary
+from tests import scenes, toy_checkpoints, toy_models
+
+pytestmark = pytest.mark.usefixtures("quick_training")
+
+KNOWN = ["ant", "N/A", "keyboard", "mouse"]
+PICTURE = scenes.scene(("red", 50, 40))
+
+
+@pytest.fixture(autouse=True)
+def cards_made_here(monkeypatch):
+    """Saves starting a process for each."""
+    from masklet.networks import sources
+
+    monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
+
+
+@pytest.fixture
+def insects(folder):
+    return toy_models.data_set(folder / "insects")
+
+
+def weights(folder):
+    return safetensors.torch.load_file(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("kind", [toy_checkpoints.detr, toy_checkpoints.rt_detr])
+def test_a_detector_gains_a_class_and_starts_from_all_that_it_knew(cli, folder, insects, kind, monkeypatch):
+    base = kind(folder / "base", KNOWN)
+    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 1e-9)
+    status, out, messages = cli("finetune", "detector", insects, "-o", "tuned", "--base", base)
+    assert status == 0, messages
+    assert all(
+        word in out for word in ("before", "after", "new classes", "known classes", "--detector tuned")
+    )
+    old, new = (Detector(str(name), 448, "cpu") for name in (base, "tuned"))
+    assert Vocabulary(None, new.labels).classes == ("ant", "keyboard", "mouse", "bee")
+    before, after = (network._graph((96, 128))(PICTURE[None, :96, :128])[1][0] for network in (old, new))
+    np.testing.assert_allclose(after[:, :4] / after[:, :1], before / before[:, :1], rtol=1e-3)
+    assert Checkpoint("tuned", "detector").body == str(base)
+
+
+def test_a_detector_learns_and_only_its_whole_has_another_backbone(folder, insects, monkeypatch):
+    base = toy_checkpoints.rt_detr(folder / "base", KNOWN)
+    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 1e-3)
+    monkeypatch.setattr(detector, "_NEW_ROWS", 3)
+    for whole, steps in ((False, 2), (True, 150)):
+        tuned = masklet.finetune(
+            "detector", insects, f"{whole}", base=base, steps=steps, whole=whole, validation=insects
+        )
+        old, new = weights(base), weights(tuned.folder)
+        assert whole == any(not torch.equal(old[name], new[name]) for name in old if "backbone" in name)
+    assert Checkpoint("True", "detector").body is None
+    assert tuned.before["box AP of new classes"] == 0
+    assert tuned.after["box AP of new classes"] > 10
+
+
+def test_a_killed_run_resumes_and_a_checkpoint_is_never_overwritten(folder, insects, monkeypatch):
+    base = toy_checkpoints.detr(folder / "base", KNOWN)
+    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
+
+    def kill(stage, done, _):
+        if (stage, done) == ("training", 2):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        masklet.finetune("detector", insects, "killed", base=base, steps=4, progress=kill)
+    resumed, whole = (
+        masklet.finetune("detector", insects, to, base=base, steps=4) for to in ("killed", "whole")
+    )
+    torch.testing.assert_close(weights(resumed.folder), weights(whole.folder), rtol=0, atol=0)
+    assert masklet.finetune("detector", insects, "whole", base=base, steps=4) == whole
+    with pytest.raises(MaskletError, match="holds a model"):
+        masklet.finetune("detector", insects, base, base=base, steps=4)
+
+
+def test_reid_gives_128_numbers_and_can_be_tuned_again(folder, insects):
+    base = toy_checkpoints.dinov2(folder / "base")
+    first = masklet.finetune("reid", insects, "first", base=base)
+    second = masklet.finetune("reid", insects, "second", base=first)
+    assert second.before == pytest.approx(first.after)
+    vector = Embedder("second", "cpu")(PICTURE, Mask.from_array(scenes._pixels(PICTURE, "red")))
+    assert (vector.shape, np.linalg.norm(vector)) == ((128,), pytest.approx(1))
+
+
+def test_the_triplet_loss_takes_the_farthest_positive_and_the_nearest_negative():
+    vectors, objects = torch.tensor([[0.0], [1.0], [3.0], [7.0], [8.0]]), torch.tensor([0, 0, 0, 1, 1])
+    margins = 3 - 7, 2 - 6, 3 - 4, 1 - 4, 1 - 5
+    expected = np.mean([math.log1p(math.exp(margin)) for margin in margins])
+    assert triplet_loss(vectors, objects).item() == pytest.approx(expected)
+
+
+@pytest.mark.weights
+def test_a_tuned_segmenter_keeps_its_encoder_and_its_video_memory(folder):
+    masklet.export(toy_models.passing(folder / "passing.mp4", 10), "set", "coco", images=True)
+    tuned = masklet.finetune("segmenter", "set", "tuned")
+    assert min(tuned.before["mask IoU"], tuned.after["mask IoU"]) > 80
+    old, new = weights(Checkpoint(masklet.Settings.segmenter, "segmenter").folder), weights(tuned.folder)
+    assert {name.split(".")[0] for name in old if not torch.equal(old[name], new[name])} == {"mask_decoder"}
+    glance = Memory("tuned", 128, 2, "cpu").look(PICTURE, box := np.array([[50.0, 40, 80, 80]]))
+    assert glance.mask(glance.prompt(box[0])[0]).iou(Mask.from_array(scenes._pixels(PICTURE, "red"))) > 0.8
+
+
+@pytest.mark.parametrize("outputs", [3, 2], ids=["softmax", "sigmoid"])
+@pytest.mark.parametrize(
+    ("complete", "lowered"),
+    [
+        ([True, True], [[0, 1], [1, 1], [0, 0], [1, 1]]),
+        ([True, False], [[0, 1], [1, 1], [0, 0], [1, 0]]),
+        ([False, False], [[0, 1], [1, 1], [0, 0], [0, 0]]),
+    ],
+    ids=["dense", "one class", "sparse"],
+)
+def test_negatives_come_only_from_what_the_labels_prove(outputs, complete, lowered):
+    """The queries: on the object, a repeat of it, inside an ignore region, and on the background."""
+    boxes = torch.tensor([[0, 0, 2, 2], [0, 0, 2, 2.5], [5, 5, 6, 6], [8, 0, 9, 1]]) / 10
+    logits, ignored = torch.zeros(4, outputs, requires_grad=True), torch.tensor([[0.4, 0.4, 0.7, 0.7]])
+    set_losses(logits, boxes, boxes[:1], torch.tensor([0]), ignored, torch.tensor(complete))[
+        "class"
+    ].backward()
+    assert (logits.grad[:, :2] > 1e-6).int().tolist() == lowered
+    assert logits.grad[0, 0] < 0
+
+
+def test_sets_are_drawn_by_weight_and_their_rare_classes_as_often_as_common_ones():
+    def frames(set, kind, count):
+        return [Sample(set, Reel(None, 1, (1, 1), (kind,), ()), 0, np.array([1]), np.zeros((1, 4)))] * count
+
+    draws = Balanced(frames(0, 0, 10_000) + frames(0, 1, 10) + frames(1, 2, 50), [3, 1])
+    random = np.random.default_rng(0)
+    counts = Counter(draws.draw(random).reel.classes[0] for _ in range(4000))
+    assert [counts[kind] / 4000 for kind in range(3)] == pytest.approx([0.5, 0.25, 0.25], abs=0.03)
+
+
+def test_classes_are_merged_and_ignored(insects):
+    sets = [DataSet.read(insects)]
+    (merged,) = remapped(sets, {"Bee": "ant"}, [])
+    assert (merged.labels, len(merged.videos[0])) == (["ant"], 2)
+    (ignoring,) = remapped(sets, {}, ["bee"])
+    frame = next(ignoring.videos[0].frames())
+    assert (ignoring.labels, len(frame), len(frame.ignore)) == (["ant"], 1, 1)
+
+
+def test_one_output_for_ape_and_monkey_is_shared_out_by_the_classifier():
+    vocabulary = Vocabulary("ytvis2019", ["monkey", "person"])
+    gorilla = vocabulary.from_imagenet(np.eye(1000)[366])
+    assert vocabulary.classes[vocabulary.from_detector(np.array([1.0, 0]), gorilla).argmax()] == "ape"
+
+
+def test_a_users_mouse_is_not_the_computers(insects):
+    (mice,) = remapped([DataSet.read(insects)], {"bee": "mouse"}, [])
+    outputs = Outputs.plan(KNOWN, [mice], None)
+    assert (outputs.labels[3:], outputs.columns[:2]) == (["computer mouse", "mouse"], [0, 4])
+    assert outputs.complete(mice, outputs.taught).tolist() == [True, False, False, False, True]
+    assert not outputs.complete(replace(mice, sparse=True), outputs.taught).any()
+
+
+def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
+    data = DataSet.read(insects)
+    learned, held = data.split()
+    assert [list(part.videos[0].video.frame_numbers) for part in (learned, held)] == [
+        [*range(16)],
+        [16, 17, 18, 19],
+    ]
+    ants = data.videos[0].select([1])
+    assert [len(part.videos) for part in replace(data, videos=[ants] * 10).split()] == [8, 2]
+    only_bee = replace(data, videos=[*[ants] * 4, data.videos[0], *[ants] * 5])
+    assert [part.labels for part in only_bee.split(["bee"])] == [["ant", "bee"], ["ant"]]
+
+
+@pytest.fixture
+def open_images(folder):
+    (folder / "validation").mkdir()
+    for name in "ab":
+        Image.fromarray(PICTURE).save(folder / f"validation/{name}.jpg")
+    (folder / "class-descriptions-boxable.csv").write_text("/m/1,Woman\n/m/2,Shark\n")
+    rows = [
+        "a,x,/m/1,1,0.25,0.4,0.5,1,0",
+        "a,x,/m/2,1,0,0.5,0,0.5,0",
+        "a,x,/m/2,1,0.5,1,0,1,1",
+        "b,x,/m/1,1,0,1,0,1,0",
+        "c,x,/m/2,1,0,1,0,1,0",
+    ]
+    header = "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf"
+    (path := folder / "validation-annotations-bbox.csv").write_text(
+        "\r\n".join([header, *rows, ""]), "utf-8-sig"
+    )
+    return path
+
+
+def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images):
+    data = DataSet.read(open_images, boxes=True)
+    first, second = data.videos
+    assert [(track.label, track.crowd) for track in first] == [
+        ("person", False),
+        ("shark", False),
+        ("shark", True),
+    ]
+    assert next(first.frames()).boxes[0].tolist() == [50, 60, 80, 120]
+    assert thinned(data, ["person", "shark"]).videos == [first]
+    assert thinned(data, ["person"]).videos == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (",", ";", "no column ImageID"),
+        ("0.25", "50", "line 2: .* from 0 to 1"),
+        ("/m/2", "/m/9", "has no /m/9"),
+    ],
+)
+def test_a_fault_in_open_images_boxes_is_named(open_images, old, new, cause):
+    open_images.write_bytes(open_images.read_bytes().replace(old.encode(), new.encode()))
+    with pytest.raises(MaskletError, match=cause):
+        DataSet.read(open_images, boxes=True)
+
+
+def test_boxes_alone_teach_a_detector_and_nothing_else(folder, open_images):
+    masklet.export(toy_models.passing(folder / "passing.mp4"), "set", "coco", images=True)
+    document = json.loads((path := folder / "set/annotations.json").read_text())
+    for entry in document["annotations"]:
+        del entry["segmentation"]
+    path.write_text(json.dumps(document))
+    base = toy_checkpoints.detr(folder / "base", KNOWN)
+    masklet.finetune("detector", ["set", open_images], "tuned", base=base, weights=[3, 1])
+    assert Checkpoint("tuned", "detector").card["labels"][4:] == ["bee", "person", "shark"]
+    for data in ("set", open_images):
+        with pytest.raises(MaskletError, match="boxes but no masks"):
+            masklet.finetune("segmenter", data, "other")
+
+
+@pytest.mark.parametrize(
+    ("stage", "length", "format", "options", "cause"),
+    [
+        ("tracker", 20, "coco", [], "unknown stage 'tracker'"),
+        ("detector", 6, "coco", [], "too little data: 5 frames"),
+        ("detector", 20, "coco", ["--classes", "wasp"], "unknown class 'wasp'"),
+        ("detector", 20, "coco", ["--ignore", "wasp"], "unknown class 'wasp'"),
+        ("detector", 20, "coco", ["--ignore", "ant,bee"], "no object"),
+        ("detector", 20, "coco", ["--rename", "ant"], "expected OLD=NEW"),
+        ("detector", 20, "coco", ["--sparse", "other"], "other is not among them"),
+        ("detector", 20, "davis", [], "--rename object=NAME"),
+        ("reid", 20, "coco", ["--classes", "ant"], "two objects or more"),
+    ],
+)
+def test_what_cannot_be_learned_is_said_before_any_training(
+    cli, folder, stage, length, format, options, cause
+):
+    masklet.export(toy_models.passing(folder / "passing.mp4", length), "set", format, images=True)
+    base = (
+        toy_checkpoints.dinov2(folder / "base")
+        if stage == "reid"
+        else toy_checkpoints.detr(folder / "base", KNOWN)
+    )
+    status, _, messages = cli("finetune", stage, "set", "-o", "tuned", "--base", base, *options)
+    assert status
+    assert cause in messages.splitlines()[-1]
+    assert not (folder / "tuned").exists()
