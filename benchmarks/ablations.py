@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import masklet
-from benchmarks import common
+from benchmarks import common, finetuning
 from masklet.linking import Summary
 from masklet.masks import Mask
 from masklet.networks import Segmenter
@@ -83,11 +83,20 @@ def rescored(
     return Tracks(stored.video, stored.classes, tracks, read)
 
 
-def by_masks(videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int) -> dict[str, float]:
+def by_masks(
+    videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int, tuned: Path
+) -> dict[str, float]:
     truth = {name: tracks.sample(range(0, tracks.video.num_frames, every)) for name, tracks in truth.items()}
     figures = {}
-    for source, side in (("filled box", None), ("SAM 512²", 512), ("SAM 1024²", 1024)):
-        pipeline = WithMasksFrom(fps=24 / every, **SETTINGS)
+    stock = masklet.Settings.segmenter
+    sources = {
+        "filled box": (None, stock),
+        "SAM 512²": (512, stock),
+        "tuned 512²": (512, tuned),
+        "SAM 1024²": (1024, stock),
+    }
+    for source, (side, segmenter) in sources.items():
+        pipeline = WithMasksFrom(fps=24 / every, segmenter=segmenter, **SETTINGS)
         pipeline.side = side
         clips = {
             name: [s.picture for s in open_video(path).stills()][::every] for name, path in videos.items()
@@ -118,6 +127,7 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--plot", type=Path, default=Path("docs/ablations.png"))
     parser.add_argument("--every", type=int, default=3, help="compare the masks' sources on every Nth frame")
+    parser.add_argument("--keep", type=Path, help="the folder that benchmarks.finetuning kept its models in")
     options = parser.parse_args()
     annotations, videos = options.data / "crossings/instances.json", common.videos(options.data, "crossings")
     truth, pipeline = dict(masklet.load_all(annotations)), masklet.Pipeline(**SETTINGS)
@@ -139,7 +149,9 @@ def main() -> None:
         ["Classifier's weight", *WEIGHTS], ([name, *values] for name, values in weights.items())
     )
     common.print_table(["Threshold", *(f"{value:g}" for value in THRESHOLDS)], [["AP", *thresholds]])
-    masks = by_masks(videos, truth, options.every)
+    with tempfile.TemporaryDirectory() as scratch:
+        tuned = finetuning.tune("segmenter", options.data, options.keep or Path(scratch))
+        masks = by_masks(videos, truth, options.every, tuned.folder)
     common.print_table(["Masks", *masks], [["AP", *masks.values()]])
     plot(options.plot, weights, thresholds, masks)
 

@@ -62,22 +62,30 @@ def test_a_detector_gains_a_class_and_starts_from_all_that_it_knew(cli, folder, 
     assert Vocabulary(None, new.labels).classes == ("ant", "keyboard", "mouse", "bee")
     before, after = (network._graph((96, 128))(PICTURE[None, :96, :128])[1][0] for network in (old, new))
     np.testing.assert_allclose(after[:, :4] / after[:, :1], before / before[:, :1], rtol=1e-3)
-    assert Checkpoint("tuned", "detector").body == str(base)
 
 
-def test_a_detector_learns_and_only_its_whole_has_another_backbone(folder, insects, monkeypatch):
-    base = toy_checkpoints.rt_detr(folder / "base", KNOWN)
-    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 1e-3)
+def test_a_detector_learns_a_new_class(folder, monkeypatch):
+    masklet.export(
+        toy_models.annotated(folder / "hive.mp4", [[("blue", 85, 40)]] * 10), "set", "coco", images=True
+    )
+    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 2e-3)
     monkeypatch.setattr(detector, "_NEW_ROWS", 3)
-    for whole, steps in ((False, 2), (True, 150)):
-        tuned = masklet.finetune(
-            "detector", insects, f"{whole}", base=base, steps=steps, whole=whole, validation=insects
-        )
-        old, new = weights(base), weights(tuned.folder)
-        assert whole == any(not torch.equal(old[name], new[name]) for name in old if "backbone" in name)
-    assert Checkpoint("True", "detector").body is None
-    assert tuned.before["box AP of new classes"] == 0
-    assert tuned.after["box AP of new classes"] > 10
+    tuned = masklet.finetune(
+        "detector", "set", "tuned", base=toy_checkpoints.detr(folder / "base", KNOWN), steps=80
+    )
+    assert tuned.before == {"box AP of new classes": 0}
+    assert tuned.after["box AP of new classes"] > 30
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_backbone_changes_only_if_asked_and_then_counts_as_another(folder, insects, whole):
+    base = toy_checkpoints.rt_detr(folder / "base", KNOWN)
+    old, new = (
+        weights(base),
+        weights(masklet.finetune("detector", insects, "tuned", base=base, whole=whole).folder),
+    )
+    assert whole == any(not torch.equal(old[name], new[name]) for name in old if "backbone" in name)
+    assert Checkpoint("tuned", "detector").body == (None if whole else str(base))
 
 
 def test_a_killed_run_resumes_and_a_checkpoint_is_never_overwritten(folder, insects, monkeypatch):

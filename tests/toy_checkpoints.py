@@ -53,6 +53,8 @@ def _saved(folder, kind, config, processor):
     for module in model.modules():  # as initialised, it answers the same to every picture
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.LayerNorm):
+            torch.nn.init.ones_(module.weight)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
