@@ -51,7 +51,8 @@ def street(folder):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tracking.md", "docs/formats.md", "docs/scoring.md"])
-def test_the_commands_run(cli, street, page):
+def test_the_commands_run(cli, street, quick_training, page):
+    scenes.save(Path("clips/d.mp4"), street * 4)
     masklet.run("street.mp4", "out")
     assert run_commands(cli, "".join(blocks(page, "sh")))
 
@@ -95,6 +96,21 @@ def test_the_training_pages_commands_and_program_run(cli, street, quick_training
     assert "in 10 frames" in run_commands(cli, blocks("docs/training.md", "sh")[0])
     exec(blocks("docs/training.md", "python")[0], {})
     assert "('person',) 2" in capsys.readouterr().out
+
+
+@pytest.mark.weights
+def test_the_teaching_pages_commands_and_program_run(
+    cli, street, folder, quick_training, monkeypatch, capsys
+):
+    pair = [scenes.scene(("red", 20 + step, 10), ("green", 140 - step, 70)) for step in range(40)]
+    for name in ("cage", "cage-2", "clips/d"):
+        scenes.save(folder / f"{name}.mp4", pair)
+    monkeypatch.setattr("masklet.training.tuning.segmenter._HELD_OUT", 1)
+    monkeypatch.setattr("masklet.training.tuning.detector._HELD_OUT", 1)
+    assert "1 person" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
+    assert masklet.load("out/cage-2").classes == ("mouse",)
+    exec(blocks("docs/teaching.md", "python")[0], {})
+    assert "retrieval mAP" in capsys.readouterr().out
 
 
 def test_the_commands_for_the_papers_tables_run(cli, data, folder, quick_training, monkeypatch):

@@ -73,7 +73,7 @@ def distill(
     if label_frames < LEAST_FRAMES:
         raise MaskletError(f"--label-frames must be at least {LEAST_FRAMES}, not {label_frames}")
     job, footage = Job(output, minutes, steps, seed, device, overwrite, progress), find_footage(paths, fps)
-    # Beside the model and not in it, so that sharing a model shares no footage.
+    # Beside the model and not in it, so that the clips aren't passed on with it.
     folder = Path(
         labels or f"{Path(output).resolve() if Path(output).name in ('', '..') else Path(output)}-labels"
     )
