@@ -4,7 +4,7 @@ import time
 
 import masklet
 from benchmarks import common
-from masklet.training.labelling import first_boxes
+from masklet.training.agreement import box_of
 
 
 def main() -> None:
@@ -16,7 +16,8 @@ def main() -> None:
     truth, found, seconds = masklet.load_all(options.data / "davis/truth"), {}, 0.0
     for name, path in common.videos(options.data, "davis").items():
         if name in (options.only or truth):
-            pipeline = masklet.Pipeline(boxes=first_boxes(truth[name]), preset=options.preset, device="cpu")
+            boxes = [box_of(truth[name], track.id, track.first_frame) for track in truth[name]]
+            pipeline = masklet.Pipeline(boxes=boxes, preset=options.preset, device="cpu")
             pipeline.load()
             start = time.perf_counter()
             found[name] = pipeline.run(path)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import masklet
 from masklet import MaskletError, Origin
-from masklet.linking import Summary, confine
+from masklet.linking import Chain, Summary, confine
 from masklet.store import Store
 from tests.scenes import save, scene, walk
 
@@ -49,6 +49,14 @@ def test_a_hidden_object_does_not_jump_to_another_that_was_boxed():
     frames = [PAIR[0], scene(("blue", 150, 70)), PAIR[0]]
     tracks = masklet.run(frames, boxes=["0:10,10,40,50:mouse", "0:150,70,180,110:mouse"])
     assert [frame.ids for frame in tracks.frames()] == [(1, 2), (2,), (1, 2)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_nor_does_it_between_two_boxes_where_they_are_followed_in_opposite_directions(step):
+    frames = [scene(("red", 10, 10), *[("green", 150, 70)] * (index >= 10)) for index in range(20)][::step]
+    red, green = (0, 15) if step == 1 else (19, 4)
+    tracks = masklet.run(frames, boxes=[f"{red}:10,10,40,50:mouse", f"{green}:150,70,180,110:mouse"])
+    assert [frame.ids for frame in tracks.frames()][::step] == [(1,)] * 10 + [(1, 2)] * 10
 
 
 @pytest.mark.parametrize("stage", ["tracing back", "tracking"])
@@ -108,6 +116,13 @@ def test_in_a_closed_arena_those_that_come_back_get_their_ids_however_long_they_
     assert last.boxes.tolist() == first.boxes[::-1].tolist()
 
 
+def test_what_shows_while_the_only_object_is_hidden_is_that_object():
+    red, gap = walk("red", [50] * 20), [scene()] * 6
+    frames = [*red, *gap, *walk("green", [50] * 30), *gap, *red]
+    assert [track.num_frames for track in masklet.run(frames, preset="accurate")] == [40, 30]
+    assert [track.num_frames for track in masklet.run(frames, preset="accurate", max_objects=1)] == [70]
+
+
 def test_the_briefest_of_too_many_at_once_is_dropped():
     frames = [scene(("red", 20, 10), *[("blue", 140, 70)] * (3 < step < 9)) for step in range(14)]
     assert extents(masklet.run(frames, preset="accurate", max_objects=1)) == [(1, "person", 0, 13, 14)]
@@ -124,7 +139,8 @@ def chain(first, length, kind):
     st.integers(1, 4),
 )
 def test_never_more_ids_than_the_limit_and_none_in_two_places(specs, most):
-    objects = confine([chain(*spec) for spec in specs], most)
+    tracklets = {number: chain(*spec) for number, spec in enumerate(specs)}
+    objects = confine([Chain({n: None}, summary) for n, summary in tracklets.items()], tracklets, most)
     assert len(objects) <= most
     assert bool(objects) == bool(specs)
     for stays in objects:

@@ -101,6 +101,27 @@ def test_what_cannot_be_learned_is_said_before_any_training(cli, folder, frames,
     assert not (folder / "model").exists()
 
 
+def test_footage_in_which_nothing_looked_for_a_class_is_not_learned_as_empty(video, folder):
+    other = save(folder / "other.mp4", FRAMES[::-1])
+    masklet.run(video, "boxed", boxes=["0:10,40,40,80:dog"])
+    masklet.run(video, "filtered", classes=["car"])
+    for result, cause in (("boxed", "dog in other"), ("filtered", "person in door")):
+        with pytest.raises(MaskletError, match=f"nothing looks for the {cause}"):
+            masklet.distill([result, other], "model")
+
+
+def test_the_presets_are_compared_in_a_results_own_vocabulary(folder):
+    masklet.run(save(folder / "road.mp4", walk("blue", range(10, 160, 3))), "out", vocabulary="ytvis2019")
+    model = masklet.distill("out", "model", classes="sedan", max_objects=1)
+    assert model.agreement["balanced"].jf > 90
+
+
+def test_annotations_are_pointed_to_train(video):
+    masklet.export(masklet.run(video), "set", "coco", images=True)
+    with pytest.raises(MaskletError, match="use masklet train"):
+        masklet.distill("set", "model")
+
+
 def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
     columns = [np.arange(8)[None].repeat(4, 0) == column for column in range(4)]
     scores = [{"dog": 0.9}, {"dog": 0.6}, {"cat": 0.9, "dog": 0.3}, {"cat": 0.9}]
@@ -127,6 +148,10 @@ def test_stretches_keep_within_the_budget_and_use_most_of_it(lengths, budget):
 def test_long_footage_is_sampled_from_end_to_end():
     (stretches,) = choose_stretches([100_000], 1200)
     assert (len(stretches), stretches[0].start < 3000, stretches[-1].stop > 97_000) == (20, True, True)
+
+
+def test_many_short_clips_use_the_whole_budget():
+    assert sum(len(stretch) for own in choose_stretches([20] * 200, 1200) for stretch in own) == 1200
 
 
 def test_recolouring_changes_the_objects_alone():

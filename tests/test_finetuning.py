@@ -19,7 +19,7 @@ from masklet.training import loop
 from masklet.training.corpus import Reel
 from masklet.training.datasets import DataSet
 from masklet.training.tuning import detector
-from masklet.training.tuning.classes import Outputs, remapped, thinned
+from masklet.training.tuning.classes import Outputs, remapped, thinned, with_two_mice
 from masklet.training.tuning.frames import Balanced, Sample
 from masklet.training.tuning.matching import set_losses
 from masklet.training.tuning.reid import triplet_loss
@@ -181,11 +181,28 @@ def test_one_output_for_ape_and_monkey_is_shared_out_by_the_classifier():
 
 
 def test_a_users_mouse_is_not_the_computers(insects):
-    (mice,) = remapped([DataSet.read(insects)], {"bee": "mouse"}, [])
-    outputs = Outputs.plan(KNOWN, [mice], None)
-    assert (outputs.labels[3:], outputs.columns[:2]) == (["computer mouse", "mouse"], [0, 4])
-    assert outputs.complete(mice, outputs.taught).tolist() == [True, False, False, False, True]
+    data = DataSet.read(insects)
+    mice, desks = (
+        remapped([data], {"bee": "mouse", "ant": other}, [])[0] for other in ("giant_panda", "keyboard")
+    )
+    (mice, desks), known = with_two_mice([mice, desks], KNOWN)
+    outputs = Outputs.plan(known, [mice, desks], [], None)
+    assert outputs.labels[3:] == ["computer mouse", "giant_panda", "mouse"]
+    assert [outputs.columns[s.class_indices(outputs.classes)[s.labels[1]]] for s in (mice, desks)] == [5, 3]
+    assert np.flatnonzero(outputs.complete(mice, outputs.taught)).tolist() == [4, 5]
     assert not outputs.complete(replace(mice, sparse=True), outputs.taught).any()
+    for name, memberships in (("ytvis2019", [0, 1]), ("coco", [1, 0]), (None, [1, 1])):
+        vocabulary = Vocabulary(name, outputs.labels)
+        unseen = np.zeros(len(vocabulary.classes))
+        assert [vocabulary.membership(np.eye(6)[n], unseen) for n in (3, 5)] == pytest.approx(memberships)
+
+
+def test_one_name_given_to_a_set_without_classes_is_a_new_class(folder):
+    masklet.export(toy_models.passing(folder / "passing.mp4"), "set", "davis", images=True)
+    base = toy_checkpoints.detr(folder / "base", KNOWN)
+    assert list(masklet.finetune("detector", "set", "tuned", base=base, classes="rhino").after) == [
+        "box AP of new classes"
+    ]
 
 
 def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
@@ -197,6 +214,7 @@ def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
     ]
     ants = data.videos[0].select([1])
     assert [len(part.videos) for part in replace(data, videos=[ants] * 10).split()] == [8, 2]
+    assert [len(part.videos) for part in replace(data, videos=[ants] * 6).split(least=2)] == [6, 6]
     only_bee = replace(data, videos=[*[ants] * 4, data.videos[0], *[ants] * 5])
     assert [part.labels for part in only_bee.split(["bee"])] == [["ant", "bee"], ["ant"]]
 

@@ -155,6 +155,9 @@ class Rle:
     def area(self) -> int:
         return int(coco.area(self.to_coco()))
 
+    def iou(self, other: "Rle | None") -> float:
+        return float(coco.iou([self.to_coco()], [other.to_coco()], [False])[0, 0]) if other else 0.0
+
     def runs(self) -> NDArray[np.int32]:
         """The lengths that `from_runs` takes."""
         return run_lengths([self.counts])[0]

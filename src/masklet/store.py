@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -103,6 +104,14 @@ class Store:
 
     def summaries(self) -> Iterator[tuple[int, bytes]]:
         return self._query("SELECT tracklet, summary FROM tracklets ORDER BY tracklet")
+
+    def masks(self, start: int, stop: int) -> dict[int, dict[int, Rle]]:
+        """Those of a range of frames, by tracklet and then by frame."""
+        meta, masks = self.meta, defaultdict[int, dict[int, Rle]](dict)
+        query = "SELECT tracklet, frame, counts FROM masks WHERE frame >= ? AND frame < ?"
+        for tracklet, frame, counts in self._query(query, start, stop):
+            masks[tracklet][frame] = Rle(counts, meta["height"], meta["width"])
+        return masks
 
     def update(self, **meta: Any) -> None:
         with self._explained(), self._db:

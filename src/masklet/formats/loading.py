@@ -17,7 +17,7 @@ from masklet.video.folders import list_files, visible
 
 PathLike = str | os.PathLike[str]
 
-_JSON_NAMES = ("instances.json", "annotations.json", "results.json")
+JSON_NAMES = ("instances.json", "annotations.json", "results.json")
 _MAX_UNZIPPED = 2**31
 _USUAL_PLACES = ("truth", "Annotations*/480p", "annotations/instances_*.json", "instances_txt", "*.json")
 
@@ -78,7 +78,7 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     if path.is_dir():
         if readers := _result_readers_in(path):
             return Videos(readers)
-        if documents := [path / name for name in _JSON_NAMES if (path / name).exists()]:
+        if documents := [path / name for name in JSON_NAMES if (path / name).exists()]:
             return load_all(documents[0], like=like, boxes=boxes)
         if readers := _annotation_readers_in(path):
             return Videos(readers)

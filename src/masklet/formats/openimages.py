@@ -22,7 +22,6 @@ _WIDER = {
     "panda": "giant panda",
     "goldfish": "fish",
     "fixed-wing aircraft": "airplane",
-    "mouse": "rodent",  # it lists the computer's apart
 }
 """Its names for things that COCO and YouTube-VIS call otherwise."""
 

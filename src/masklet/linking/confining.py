@@ -1,48 +1,64 @@
 """A closed arena: when there are at most so many objects, whatever turns up must be one of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from masklet.linking.cues import look
+from masklet.linking.merging import Chain
 from masklet.linking.summary import Summary
 
 _DISTANCE_WEIGHT = 0.1  # against likeness, for a jump far beyond the object's own size
 _STRANGER = 0.75  # while ids are left, one that is less like all those out of view gets its own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stay:
     """The frames in which a chain stands for one of the objects."""
 
-    chain: int
-    first_frame: int
-    last_frame: int
+    chain: Chain
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    """Its first and last (frame, time, shot, x0, y0, x1, y1)."""
+
+    @property
+    def first_frame(self) -> int:
+        return int(self.start[0])
+
+    @property
+    def last_frame(self) -> int:
+        return int(self.end[0])
+
+    @property
+    def length(self) -> int:
+        return self.last_frame - self.first_frame + 1
 
 
-def confine(chains: Sequence[Summary], most: int) -> list[list[Stay]]:
+def confine(chains: Sequence[Chain], tracklets: Mapping[int, Summary], most: int) -> list[list[Stay]]:
     """At most that many objects, each as its stays in time order, and themselves in order of arrival.
 
     Those that are in view together are known to differ, so ids start at the fullest moment and are
     handed on from there, forwards and then backwards.
     """
-    stays = _admit(chains, most)
-    if len(stays) <= most:
-        return [[stay] for stay in stays]
+    if len(chains) <= most:
+        whole = (Stay(chain, chain.summary.head[0], chain.summary.tail[-1]) for chain in chains)
+        return [[stay] for stay in sorted(whole, key=lambda stay: stay.first_frame)]
+    stays = _admit([stay for chain in chains for stay in _unbroken(chain, tracklets)], most)
     fullest = _fullest(stays)
     objects = [[stay] for stay in stays if stay.first_frame <= fullest <= stay.last_frame]
-    looks = [chains[stay.chain].num_frames * look(chains[stay.chain]) for (stay,) in objects]
+    looks = [stay.length * look(stay.chain.summary) for (stay,) in objects]
     later = [stay for stay in stays if stay.first_frame > fullest]
     earlier = sorted((stay for stay in stays if stay.last_frame < fullest), key=lambda stay: -stay.last_frame)
     for stay in later + earlier:
-        own, forwards = look(chains[stay.chain]), stay.first_frame > fullest
+        own, forwards = look(stay.chain.summary), stay.first_frame > fullest
         likeness, cost = {}, {}
         for index, others in enumerate(objects):
             before, after = (others[-1], stay) if forwards else (stay, others[0])
             if before.last_frame < after.first_frame:
                 likeness[index] = float(own @ looks[index] / np.linalg.norm(looks[index]))
-                cost[index] = _DISTANCE_WEIGHT * _jump(chains[before.chain], chains[after.chain])
+                cost[index] = _DISTANCE_WEIGHT * _jump(before.end[3:], after.start[3:])
         if len(objects) < most and max(likeness.values(), default=0) < _STRANGER:
             objects.append([])
             looks.append(0 * own)
@@ -50,23 +66,41 @@ def confine(chains: Sequence[Summary], most: int) -> list[list[Stay]]:
         else:
             best = max(likeness, key=lambda index: likeness[index] - cost[index])
         objects[best].insert(len(objects[best]) if forwards else 0, stay)
-        looks[best] = looks[best] + chains[stay.chain].num_frames * own
+        looks[best] = looks[best] + stay.length * own
     return sorted(objects, key=lambda stays: stays[0].first_frame)
 
 
-def _admit(chains: Sequence[Summary], most: int) -> list[Stay]:
+def _unbroken(chain: Chain, tracklets: Mapping[int, Summary]) -> Iterator[Stay]:
+    """A chain holds no id while its object is hidden: what shows meanwhile may be that very object."""
+    first, *rest = (tracklets[tracklet] for tracklet in chain.strengths)
+    start, end = first.head[0], first.tail[-1]
+    for piece in rest:
+        if piece.first_frame > end[0] + 1:
+            yield Stay(chain, start, end)
+            start = piece.head[0]
+        end = piece.tail[-1]
+    yield Stay(chain, start, end)
+
+
+def _admit(stays: Sequence[Stay], most: int) -> list[Stay]:
     """The most salient first, each for its longest stretch with room. One with too little is a false one."""
-    present, stays = np.zeros(max((chain.last_frame for chain in chains), default=0) + 1, int), []
-    saliency = [chain.num_frames * chain.confidence / chain.num_detected for chain in chains]
-    for index in np.argsort(np.negative(saliency), kind="stable").tolist():
-        first, stop = chains[index].first_frame, chains[index].last_frame + 1
+
+    def saliency(stay: Stay) -> float:
+        summary = stay.chain.summary
+        return summary.num_frames * summary.confidence / summary.num_detected
+
+    present, admitted = np.zeros(max(stay.last_frame for stay in stays) + 1, int), []
+    for stay in sorted(stays, key=saliency, reverse=True):
+        first, stop = stay.first_frame, stay.last_frame + 1
         walls = np.array([first - 1, *(first + np.flatnonzero(present[first:stop] >= most)), stop])
         widest = np.diff(walls).argmax()
-        start, end = int(walls[widest]) + 1, int(walls[widest + 1])
-        if 4 * (end - start) >= stop - first:
+        start, end = walls[widest] + 1, walls[widest + 1]
+        if 4 * (end - start) >= stay.length:
             present[start:end] += 1
-            stays.append(Stay(index, start, end - 1))
-    return sorted(stays, key=lambda stay: (stay.first_frame, stay.chain))
+            admitted.append(
+                Stay(stay.chain, np.append(start, stay.start[1:]), np.append(end - 1, stay.end[1:]))
+            )
+    return sorted(admitted, key=lambda stay: stay.first_frame)
 
 
 def _fullest(stays: Sequence[Stay]) -> int:
@@ -74,13 +108,12 @@ def _fullest(stays: Sequence[Stay]) -> int:
     count, length = np.zeros((2, max(stay.last_frame for stay in stays) + 1))
     for stay in stays:
         count[stay.first_frame : stay.last_frame + 1] += 1
-        length[stay.first_frame : stay.last_frame + 1] += np.log1p(stay.last_frame - stay.first_frame)
+        length[stay.first_frame : stay.last_frame + 1] += np.log(stay.length)
     return int(np.where(count == count.max(), length, -1).argmax())
 
 
-def _jump(before: Summary, after: Summary) -> float:
-    """From 0, where one starts just as the other stopped, towards 1."""
-    left, arrived = before.tail[-1, 3:], after.head[0, 3:]
+def _jump(left: NDArray[np.float64], arrived: NDArray[np.float64]) -> float:
+    """From 0, where the two boxes are at one place, towards 1."""
     distance = np.linalg.norm(left[:2] + left[2:] - arrived[:2] - arrived[2:]) / 2
     size = max((left[2:] - left[:2]).max(), (arrived[2:] - arrived[:2]).max())
     return float(distance / (distance + 2 * size))

@@ -11,7 +11,7 @@ from masklet.linking.forest import cut_forest, grow_forest
 from masklet.linking.summary import Summary
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """One object's tracklets, in time order."""
 

@@ -36,33 +36,32 @@ def make_tracks(
         return seen and confidence >= min_confidence and max(scores, key=scores.__getitem__) in classes
 
     chains = list(filter(wanted, link(tracklets, remember)))
-    summaries = [chain.summary for chain in chains]
     tracks: list[Track] = []
     spans: list[Span] = []
-    for id, stays in enumerate(confine(summaries, max_objects or len(chains)), 1):
-        scores, confidence = judge(summary := reduce(add, (summaries[stay.chain] for stay in stays)))
+    for id, stays in enumerate(confine(chains, tracklets, max_objects or len(chains)), 1):
+        summary = reduce(add, (chain.summary for chain in dict.fromkeys(stay.chain for stay in stays)))
+        scores, confidence = judge(summary)
         label = max((name for name in scores if name in classes), key=scores.__getitem__)
         scores = {name: round(score, 7) for name, score in scores.items()}
         weighted = length_weighted(scores, summary.num_frames / num_frames)
         extent = stays[0].first_frame, stays[-1].last_frame, summary.num_frames
         tracks.append(Track(id, label, confidence, *extent, scores, weighted))
-        spans += _spans(id, stays, chains, tracklets)
+        spans += _spans(id, stays, tracklets)
     return tracks, spans
 
 
-def _spans(
-    id: int, stays: Sequence[Stay], chains: Sequence[Chain], tracklets: Mapping[int, Summary]
-) -> Iterator[Span]:
+def _spans(id: int, stays: Sequence[Stay], tracklets: Mapping[int, Summary]) -> Iterator[Span]:
     """Where two tracklets share frames at a handover, the earlier one keeps them.
 
     A link that only the limit on objects made has a strength of 0.
     """
+    latest = None
     for stay in stays:
         free = stay.first_frame
-        for tracklet, strength in chains[stay.chain].strengths.items():
+        for tracklet, strength in stay.chain.strengths.items():
             first = max(tracklets[tracklet].first_frame, free)
             last = min(tracklets[tracklet].last_frame, stay.last_frame)
             if first <= last:
-                opening = None if stay is stays[0] else 0.0
-                yield Span(id, tracklet, first, last, opening if free == stay.first_frame else strength)
-                free = last + 1
+                into = strength if latest is stay.chain else 0.0
+                yield Span(id, tracklet, first, last, into if latest else None)
+                free, latest = last + 1, stay.chain

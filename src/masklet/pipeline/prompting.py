@@ -1,10 +1,11 @@
 """What a run from the user's boxes adds: a pass backwards from them, and tracks that need no linking."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice, pairwise, permutations
 
 from masklet.errors import MaskletError
 from masklet.settings import Prompt
+from masklet.staged.prompted import SAME_THING
 from masklet.store import Span, Store
 from masklet.tracks import Track
 from masklet.video import Spool
@@ -45,9 +46,35 @@ def trace_back(
 
 
 def prompted_tracks(
-    prompts: Sequence[Prompt], classes: Collection[str], num_frames: int
+    prompts: Sequence[Prompt], classes: Collection[str], store: Store
 ) -> tuple[list[Track], list[Span]]:
     """Ids count from 1 in the order of the boxes. The user has said what they are, so nothing is in doubt."""
     labels = {n: prompt.label for n, prompt in enumerate(prompts) if prompt.label in classes}
     tracks = [Track(n + 1, label, 1.0, 0, 0, 0, {label: 1.0}, {}) for n, label in labels.items()]
-    return tracks, [Span(n + 1, n, 0, num_frames - 1, None) for n in labels]
+    astray, spans = _astray(prompts, store), []
+    for n in labels:
+        walls = pairwise([-1, *sorted(astray[n]), store.num_frames])
+        spans += [
+            Span(n + 1, n, wall + 1, next_wall - 1, None) for wall, next_wall in walls if wall + 1 < next_wall
+        ]
+    return tracks, spans
+
+
+def _astray(prompts: Sequence[Prompt], store: Store) -> list[set[int]]:
+    """For each object, the frames in which it sits on another that was followed in the other direction.
+
+    Neither pass could see the clash. The one that had to jump to get there is the one that is wrong.
+    """
+    masks, astray = store.masks(min(prompts).frame, max(prompts).frame + 1), [set[int]() for _ in prompts]
+    for (a, early), (b, late) in permutations(enumerate(prompts), 2):
+        ahead, back = masks[a], masks[b]
+        between = range(early.frame, late.frame + 1) if early.frame < late.frame else ()
+        clashes = {n for n in between if n in ahead and ahead[n].iou(back.get(n)) >= SAME_THING}
+        for clash, run in groupby(between, clashes.__contains__):
+            if clash:
+                first, last = (frames := list(run))[0], frames[-1]
+                forwards = 1 if first == early.frame else ahead[first].iou(ahead.get(first - 1))
+                backwards = 1 if last == late.frame else back[last].iou(back.get(last + 1))
+                loser = a if forwards < backwards else b
+                astray[loser] |= set(frames) - {prompts[loser].frame}
+    return astray

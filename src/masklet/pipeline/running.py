@@ -152,7 +152,7 @@ class Pipeline:
     def _tracks(self, store: Store) -> tuple[list[Track], list[Span]]:
         settings, classes = self.settings, self._classes or self.vocabulary.classes
         if self._prompts:
-            return prompting.prompted_tracks(self._prompts, classes, store.num_frames)
+            return prompting.prompted_tracks(self._prompts, classes, store)
         tracklets = {tracklet: Summary.from_bytes(data) for tracklet, data in store.summaries()}
         rules = settings.min_confidence, settings.remember, store.num_frames, settings.max_objects
         return make_tracks(tracklets, self.vocabulary, classes, *rules)

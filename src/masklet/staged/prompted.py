@@ -22,6 +22,7 @@ _MARGIN, _SEARCH = 0.25, 0.1  # around an object, and more for each frame since 
 _MEMORABLE = 0.5  # a mask that the network trusts less would lead it astray
 _BRIEF = 6  # frames; an object that was lost for longer must show its colours again
 _RETURNS = 0.75
+SAME_THING = 0.6  # the IoU from which two masks are of one object
 _OUTSIDE = -10.0
 
 
@@ -118,7 +119,7 @@ def _apart(readings: Mapping[int, Reading | None]) -> dict[int, Reading]:
     found = [(tracklet, reading) for tracklet, reading in readings.items() if reading]
     for tracklet, reading in sorted(found, key=lambda pair: -pair[1].iou):
         cells = Mask.from_array(reading.logits > 0)
-        if all(cells.iou(Mask.from_array(other.logits > 0)) < 0.6 for other in kept.values()):
+        if all(cells.iou(Mask.from_array(other.logits > 0)) < SAME_THING for other in kept.values()):
             kept[tracklet] = reading
     surest = np.max([reading.logits for reading in kept.values()], 0, initial=0)
     return {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from masklet.metrics import score
 from masklet.pipeline import Pipeline
+from masklet.settings import Prompt
 from masklet.tracks import Tracks
 from masklet.training.labelling import quietly
 
@@ -20,6 +21,21 @@ class Agreement:
     """HOTA, which also counts tracks that the teacher doesn't have."""
     frames_a_second: float
     """From decoding to the store, with the networks loaded."""
+
+
+def box_of(tracks: Tracks, id: int, frame: int) -> Prompt:
+    """The box that a user would draw around a track there."""
+    shown = next(tracks.frames(frame))
+    x0, y0, x1, y1 = shown.boxes[shown.ids.index(id)].tolist()
+    return Prompt(frame, (x0, y0, max(x1, x0 + 2), max(y1, y0 + 2)), tracks[id].label)
+
+
+def clearest_boxes(tracks: Tracks) -> list[Prompt]:
+    """Each track's, where it is largest."""
+    masks = tracks.masks_by_track().items()
+    return [
+        box_of(tracks, id, max((mask.area, frame) for frame, mask in own.items())[1]) for id, own in masks
+    ]
 
 
 def measure(

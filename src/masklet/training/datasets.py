@@ -86,7 +86,7 @@ class DataSet:
     def class_indices(self, classes: Sequence[str]) -> dict[str, int]:
         """By label. Objects of any other label count as background."""
         if self.listed == [NO_CLASS]:
-            return {NO_CLASS: UNKNOWN if len(classes) > 1 else 0}
+            return {NO_CLASS: UNKNOWN}
         return {label: classes.index(name) for label, name in translation(self.listed, classes).items()}
 
     def relabelled(self, rename: Callable[[str], str | None]) -> "DataSet":
@@ -104,10 +104,10 @@ class DataSet:
 
         return replace(self, videos=list(map(changed, self.videos)))
 
-    def split(self, precious: Collection[str] = ()) -> tuple["DataSet", "DataSet"]:
+    def split(self, precious: Collection[str] = (), least: int = 1) -> tuple["DataSet", "DataSet"]:
         """What to learn from, and a fifth to test on: every fifth video or picture, or else each video's end.
 
-        The last video with one of the `precious` classes is never given up.
+        The last video with one of the `precious` classes is never given up, nor are fewer than `least`.
         """
         rare = translation(self.labels, list(precious))
         labels = [{track.label for track in tracks} & rare.keys() for tracks in self.videos]
@@ -116,6 +116,7 @@ class DataSet:
             if all(left[label] > 1 for label in labels[number]):
                 left.subtract(labels[number])
                 held.add(number)
+        held = held if len(held) >= least else set()
         learned = [tracks for number, tracks in enumerate(self.videos) if number not in held]
         tested = [self.videos[number] for number in sorted(held)]
         for number, tracks in enumerate([] if held else self.videos):

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -13,14 +12,14 @@ from masklet.pipeline import Pipeline
 from masklet.pipeline.running import Progress
 from masklet.settings import LABEL_FRAMES, Boxed, Options, Settings, check_size
 from masklet.tracks import Origin, Track, Tracks
-from masklet.training.agreement import Agreement, measure
+from masklet.training.agreement import Agreement, clearest_boxes, measure
 from masklet.training.corpus import Corpus
 from masklet.training.datasets import DataSet
 from masklet.training.jobs import Job, Paths, as_paths, check_data
-from masklet.training.labelling import LEAST_FRAMES, Labeller, find_footage, first_boxes
+from masklet.training.labelling import LEAST_FRAMES, Footage, Labeller, find_footage
 from masklet.training.recipes import RECIPES
 from masklet.training.running import Trained, teach
-from masklet.vocabulary import class_names, find_class
+from masklet.vocabulary import VOCABULARIES, class_names, find_class
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +83,17 @@ def distill(
     own |= {"preset": preset or ("balanced" if boxes else "accurate"), "fps": fps}
     labeller = Labeller(folder, label_frames, device, shared | own, job.report)
 
-    lists = [labeller.teacher.vocabulary.classes if f.tracks is None else f.tracks.classes for f in footage]
-    known = list(dict.fromkeys(name for each in lists for name in each))
+    knowing = [_classes_sought(each, labeller.teacher) for each in footage]
+    known = list(dict.fromkeys(name for names in knowing for name in names))
     wanted = [find_class(name, known) for name in class_names(classes)]
-    job.ask(footage=[each.video.fingerprint for each in footage], wanted=wanted, label_frames=label_frames)
+    _check_sought(footage, knowing, wanted, bool(boxes))
+    teacher = labeller.teacher.record if any(each.tracks is None for each in footage) else None
+    marks = [each.video.fingerprint for each in footage]
+    job.ask(footage=marks, teacher=teacher, wanted=wanted, label_frames=label_frames, size=size)
     with job.accelerator.main_process_first():
         stretches = labeller.label(footage)
     names = _classes_found(stretches, wanted, folder)
+    _check_sought(footage, knowing, names, bool(boxes))
     lessons = [_lesson(tracks, names) for tracks in stretches]
     shown, empty = ([n for n, tracks in enumerate(lessons) if bool(tracks) == some] for some in (True, False))
     if len(shown) < 2:
@@ -109,11 +112,33 @@ def distill(
     model = teach(job, recipe, names, learned, weights, [corpus("held", {*shown} & {*held})], "agreement")
 
     tests = [_reference(stretches[number], names) for number in held]
-    if boxed := any(Origin.FOLLOWED in frame.origins for tracks in tests for frame in tracks.frames()):
-        tests = list(filter(None, tests))  # with nothing to box, a preset has nothing to do
-    agreement = _compare(job, model, tests, shared, boxed, device) if job.is_main else {}
+    rival = _rival(footage, shared, names, device) if not boxes else None
+    tests = tests if rival else list(filter(None, tests))  # with nothing to box, a preset has nothing to do
+    agreement = _compare(job, model, tests, shared, rival, device) if job.is_main else {}
     frames = sum(tracks.video.num_frames for tracks in tests)
     return Distilled(**vars(model), labels=folder, held_out_frames=frames, agreement=agreement)
+
+
+def _classes_sought(footage: Footage, teacher: Pipeline) -> Sequence[str]:
+    if footage.tracks is None:
+        return teacher.vocabulary.classes
+    return footage.settings["classes"] or footage.tracks.classes
+
+
+def _check_sought(
+    footage: Sequence[Footage], sought: Sequence[Sequence[str]], names: Sequence[str], boxing: bool
+) -> None:
+    """Where nothing looked for a class, its objects would be learned as background."""
+    boxed = {
+        name for each, own in zip(footage, sought, strict=True) if each.settings.get("boxes") for name in own
+    }
+    for each, own in zip(footage, sought, strict=True):
+        missed = [name for name in names or boxed if name not in own or name in boxed]
+        if missed and not (boxing or each.settings.get("boxes")):
+            raise MaskletError(
+                f"nothing looks for the {missed[0]} in {each.video.name}, so it would be learned as "
+                "background: leave that video out, or give a result of it that has the class"
+            )
 
 
 def _is_confident(track: Track) -> bool:
@@ -166,18 +191,35 @@ def _held_out(shown: Sequence[int], lessons: Sequence[Tracks]) -> list[int]:
     return held
 
 
+def _rival(
+    footage: Sequence[Footage], shared: Options, classes: Sequence[str], device: str
+) -> Options | None:
+    """The settings with which a preset names the classes as the teacher did, unless only boxes will do."""
+    recorded = footage[0].settings
+    settings = shared | {"classes": None}
+    if recorded.get("vocabulary") in VOCABULARIES:
+        settings["vocabulary"] = recorded["vocabulary"]
+    if (
+        shared["detector"] == Settings.detector
+        and Path(own := recorded.get("detector", "").rpartition("@")[0]).name
+    ):
+        settings["detector"] = own if Path(own).is_dir() else Settings.detector
+    if recorded.get("boxes") or not {*classes} <= {*Pipeline(device=device, **settings).vocabulary.classes}:
+        return None
+    return settings | {"classes": classes}
+
+
 def _compare(
-    job: Job, model: Trained, tests: Sequence[Tracks], shared: Options, boxed: bool, device: str
+    job: Job, model: Trained, tests: Sequence[Tracks], shared: Options, rival: Options | None, device: str
 ) -> dict[str, Agreement]:
-    """Where the teacher followed boxes, a preset is given each object's box at the start of each clip."""
     student = Pipeline(model=model, max_objects=shared["max_objects"], device=device)
-    detecting = cache(lambda name: Pipeline(device=device, **shared | {"preset": name}))
 
     def preset(name: str) -> Callable[[Tracks], Pipeline]:
-        if not boxed:
-            return lambda _: detecting(name)
+        if rival:
+            pipeline = Pipeline(device=device, **rival | {"preset": name})
+            return lambda _: pipeline
         return lambda clip: Pipeline(
-            preset=name, boxes=first_boxes(clip), segmenter=shared["segmenter"], device=device
+            preset=name, boxes=clearest_boxes(clip), segmenter=shared["segmenter"], device=device
         )
 
     methods = {"student": lambda _: student} | {name: preset(name) for name in _PRESETS}

@@ -2,20 +2,21 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.formats import load_all
+from masklet.formats.loading import JSON_NAMES
 from masklet.pipeline import Pipeline
 from masklet.pipeline.running import Progress
-from masklet.settings import Options, Prompt
-from masklet.store import FILE_NAME
+from masklet.settings import Options
+from masklet.store import FILE_NAME, Store
 from masklet.tracks import DEFAULT_FPS, Tracks
 from masklet.video import Video, find_videos, open_video, write_video
 
@@ -32,28 +33,32 @@ class Footage:
     video: Video
     num_frames: int
     tracks: Tracks | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those that its result records."""
 
 
 def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
     """Among videos and results. A video that is given with its result serves as that result's footage."""
-    results = [
-        p for p in inputs if p.name == FILE_NAME or any([*p.glob(FILE_NAME), *p.glob(f"*/{FILE_NAME}")])
-    ]
-    found = find_videos(path for path in inputs if path not in results)
-    videos = {
-        video.fingerprint: video for video in (open_video(path, name, fps) for name, path in found.items())
+    stores = {
+        path: [path]
+        if path.name == FILE_NAME
+        else [*path.glob(FILE_NAME), *sorted(path.glob(f"*/{FILE_NAME}"))]
+        for path in inputs
     }
-    footage = []
-    for name, tracks in chain.from_iterable(load_all(path).items() for path in results):
-        info = tracks.video
+    others = [path for path in inputs if not stores[path]]
+    for path in others:
+        if path.suffix.lower() in (".json", ".xml") or any((path / name).exists() for name in JSON_NAMES):
+            raise MaskletError(f"{path} holds annotations, which need no teacher: use masklet train")
+    opened = (open_video(path, name, fps) for name, path in find_videos(others).items())
+    videos, footage = {video.fingerprint: video for video in opened}, []
+    for store in map(Store.open, chain.from_iterable(stores.values())):
+        info = (tracks := store.tracks()).video
         video = videos.pop(info.fingerprint, None)
         if not video and info.source and info.source.exists():
-            video = open_video(info.source, name, fps)
+            video = open_video(info.source, info.name, fps)
         if not video or video.fingerprint != info.fingerprint:
-            raise MaskletError(
-                f"the video of the result {name} has moved or changed: give it as an input too"
-            )
-        footage.append(Footage(video, info.num_frames, tracks))
+            raise MaskletError(f"the video of {store.path} has moved or changed: give it as an input too")
+        footage.append(Footage(video, info.num_frames, tracks, store.meta["settings"]))
     return footage + [Footage(v, v.num_frames_hint or sum(1 for _ in v.stills())) for v in videos.values()]
 
 
@@ -65,10 +70,13 @@ def choose_stretches(lengths: Sequence[int], budget: int) -> list[list[range]]:
         for video, frames in enumerate(lengths)
         for start in range(0, frames - _LENGTHS[0] // 2 + 1, length)
     ]
-    if sum(len(stretch) for _, stretch in every) > budget:
-        count = budget // length
-        every = [every[(2 * part + 1) * len(every) // (2 * count)] for part in range(count)]
-    return [[stretch for owner, stretch in every if owner == video] for video in range(len(lengths))]
+    chosen, count = every, min(len(every), budget * len(every) // max(sum(len(s) for _, s in every), 1))
+    while sum(len(stretch) for _, stretch in chosen) > budget:
+        chosen, count = (
+            [every[(2 * part + 1) * len(every) // (2 * count)] for part in range(count)],
+            count - 1,
+        )
+    return [[stretch for owner, stretch in chosen if owner == video] for video in range(len(lengths))]
 
 
 class Labeller:
@@ -159,14 +167,6 @@ class Labeller:
                     clip, ((s.time - first.time, s.picture) for s in frames), DEFAULT_FPS, faithful=True
                 )
             yield stretch, clip
-
-
-def first_boxes(tracks: Tracks) -> list[Prompt]:
-    """Each track's box in its first frame."""
-    frames = {track: next(tracks.frames(track.first_frame)) for track in tracks}
-    boxes = {track: frame.boxes[frame.ids.index(track.id)] for track, frame in frames.items()}
-    wide = {track: np.append(box[:2], np.maximum(box[2:], box[:2] + 2)) for track, box in boxes.items()}
-    return [Prompt(track.first_frame, tuple(box.tolist()), track.label) for track, box in wide.items()]
 
 
 @contextmanager

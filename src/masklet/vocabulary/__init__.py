@@ -9,7 +9,18 @@ from masklet.pictures import Floats
 from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
 from masklet.vocabulary.concepts import BIRDS, IMAGENET, KINDS, WITHIN, concept
 
-__all__ = ["VOCABULARIES", "Vocabulary", "class_names", "concept", "find_class", "translation"]
+__all__ = [
+    "COMPUTER_MOUSE",
+    "VOCABULARIES",
+    "Vocabulary",
+    "class_names",
+    "concept",
+    "find_class",
+    "translation",
+]
+
+COMPUTER_MOUSE = "computer mouse"
+"""In a list that has this, a plain mouse is the animal."""
 
 # The classifier's probability for another kind that it takes to tie with the detector's own word.
 _TRUST = 0.1
@@ -19,7 +30,12 @@ _TRUST_UNCHECKED = 0.3  # for a class such as person, which the classifier canno
 def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     """For each label that has one, the class of that name or else of that meaning: car for sedan."""
     meanings = {concept(name): name for name in reversed(classes)}
-    if ("keyboard" in labels) != ("keyboard" in classes) and "giant_panda" in (*labels, *classes):
+    both = {*labels, *classes}
+    if (
+        ("keyboard" in labels) != ("keyboard" in classes)
+        and "giant_panda" in both
+        and COMPUTER_MOUSE not in both
+    ):
         labels = [label for label in labels if label != "mouse"]  # the computer's is not the animal
     found = {label: label if label in classes else meanings.get(concept(label)) for label in labels}
     return {label: name for label, name in found.items() if name is not None}
@@ -37,6 +53,11 @@ def find_class(name: str, classes: Sequence[str]) -> str:
     return name.strip() if name.strip() in alike else alike[0]
 
 
+def _meanings(labels: Sequence[str]) -> list[str]:
+    two_mice = {"mouse": "rodent", COMPUTER_MOUSE: "mouse"} if COMPUTER_MOUSE in labels else {}
+    return [two_mice.get(concept(label), concept(label)) for label in labels]
+
+
 class Vocabulary:
     """A list of classes, and how a detector with the given labels and an ImageNet classifier name them.
 
@@ -46,13 +67,13 @@ class Vocabulary:
     def __init__(self, name: str | None, detector_labels: Sequence[str], own: bool = False) -> None:
         if name is not None and name not in VOCABULARIES:
             raise unknown("vocabulary", name, VOCABULARIES)
-        labels = [concept(label) for label in detector_labels]
+        labels = _meanings(detector_labels)
         self.name = name or "coco"
         self.classes = VOCABULARIES[self.name]
         if own := own or (name is None and not set(labels) <= set(map(concept, COCO + COCO_UNUSED))):
             self.name = "detector"
             self.classes = tuple(dict.fromkeys(label for label in detector_labels if label != "N/A"))
-        self._columns = {concept(label): column for column, label in enumerate(self.classes)}
+        self._columns = {meaning: column for column, meaning in enumerate(_meanings(self.classes))}
         if name in ("ytvis2019", "ytvis2021"):  # their mouse is the animal, and COCO's the computer's
             self._columns["rodent"] = self._columns.pop("mouse")
 

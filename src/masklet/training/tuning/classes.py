@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from masklet.errors import MaskletError
 from masklet.tracks import NO_CLASS
 from masklet.training.datasets import DataSet, choose_classes
-from masklet.vocabulary import class_names, concept, find_class, translation
+from masklet.vocabulary import COMPUTER_MOUSE, concept, find_class, translation
 
 
 def remapped(sets: Sequence[DataSet], rename: Mapping[str, str], ignore: Sequence[str]) -> list[DataSet]:
@@ -21,6 +21,19 @@ def remapped(sets: Sequence[DataSet], rename: Mapping[str, str], ignore: Sequenc
         data.relabelled(lambda label: None if concept(label) in ignored else names.get(concept(label), label))
         for data in sets
     ]
+
+
+def with_two_mice(sets: Sequence[DataSet], known: Sequence[str]) -> tuple[list[DataSet], list[str]]:
+    """Beside a keyboard, a mouse is the computer's. If any set means the animal, those get another name."""
+
+    def apart(label: str) -> str:
+        return COMPUTER_MOUSE if concept(label) == "mouse" else label
+
+    others = {concept(label) for data in sets if "keyboard" not in data.listed for label in data.labels}
+    if not others & {"mouse", COMPUTER_MOUSE} and COMPUTER_MOUSE not in known:
+        return list(sets), list(known)
+    renamed = [data.relabelled(apart) if "keyboard" in data.listed else data for data in sets]
+    return renamed, list(map(apart, known) if "keyboard" in known and COMPUTER_MOUSE not in known else known)
 
 
 def thinned(data: DataSet, classes: Sequence[str]) -> DataSet:
@@ -43,21 +56,22 @@ class Outputs:
 
     @classmethod
     def plan(
-        cls, known: Sequence[str], sets: Sequence[DataSet], wanted: str | Sequence[str] | None
+        cls,
+        known: Sequence[str],
+        learned: Sequence[DataSet],
+        held_out: Sequence[DataSet],
+        wanted: str | Sequence[str] | None,
     ) -> "Outputs":
-        named = [data for data in sets if data.listed != [NO_CLASS]]
-        if len(named) < len(sets) and (named or not class_names(wanted)):
-            nameless = next(data.path for data in sets if data not in named)
-            raise MaskletError(f"{nameless} has no classes: name its objects with --rename {NO_CLASS}=NAME")
-        if empty := [data.path for data in named if not data.labels]:
-            raise MaskletError(f"{empty[0]} has no object that isn't ignored")
-        chosen = choose_classes(sets, wanted)
-        present = {name for data in sets for name in translation(data.labels, chosen).values()}
-        taught = tuple(name for name in chosen if name in present or not named)
-        if "mouse" in taught and "keyboard" in known and not any("keyboard" in data.listed for data in sets):
-            known = [
-                "computer mouse" if label == "mouse" else label for label in known
-            ]  # theirs is an animal
+        for data in (*learned, *held_out):
+            if data.listed == [NO_CLASS]:
+                raise MaskletError(
+                    f"{data.path} has no classes: name its objects with --rename {NO_CLASS}=NAME"
+                )
+            if not data.labels:
+                raise MaskletError(f"{data.path} has no object that isn't ignored")
+        chosen = choose_classes(learned, wanted)
+        present = {name for data in learned for name in translation(data.labels, chosen).values()}
+        taught = tuple(name for name in chosen if name in present)
         old = translation(taught, known)
         new = [name for name in taught if name not in old]
         others = [label for label in dict.fromkeys(known) if label not in ("N/A", *old.values())]

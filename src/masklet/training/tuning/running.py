@@ -14,10 +14,11 @@ from masklet.formats.loading import PathLike
 from masklet.networks import Checkpoint
 from masklet.pipeline.running import Progress
 from masklet.settings import PRESETS, STAGES, Settings
+from masklet.tracks import NO_CLASS
 from masklet.training.corpus import Corpus
 from masklet.training.datasets import DataSet, choose_classes
 from masklet.training.jobs import Job, Paths, as_paths, check_data
-from masklet.training.tuning.classes import Outputs, remapped, thinned
+from masklet.training.tuning.classes import Outputs, remapped, thinned, with_two_mice
 from masklet.training.tuning.frames import samples_of
 from masklet.vocabulary import class_names
 
@@ -79,15 +80,19 @@ def finetune(
     sets = [DataSet.read(path, footage, boxes=stage == "detector") for path in (*paths, *checks)]
     thin = [path.resolve() in map(Path.resolve, sparse) for path in (*paths, *checks)]
     sets = [replace(each, sparse=each.is_open_images or said) for each, said in zip(sets, thin, strict=True)]
-    sets = remapped(sets, rename or {}, class_names(ignore))
+    names = class_names(classes)
+    if len(names) == 1 and not rename and all(each.listed == [NO_CLASS] for each in sets[: len(paths)]):
+        rename = {NO_CLASS: names[0]}
+    sets, outputs = remapped(sets, rename or {}, class_names(ignore)), None
+    if stage == "detector":
+        sets, known = with_two_mice(sets, checkpoint.card["labels"])
+        outputs = Outputs.plan(known, sets[: len(paths)], sets[len(paths) :], classes)
     learned, held_out = sets[: len(paths)], sets[len(paths) :]
-    outputs = Outputs.plan(checkpoint.card["labels"], learned, classes) if stage == "detector" else None
     taught = outputs.taught if outputs else choose_classes(sets, classes)
     learned = [thinned(each, taught) for each in learned]
     if not held_out:
-        learned, held_out = map(
-            list, zip(*(s.split(outputs.new if outputs else ()) for s in learned), strict=True)
-        )
+        parts = [each.split(outputs.new if outputs else (), 1 + (stage == "reid")) for each in learned]
+        learned, held_out = [most for most, _ in parts], [fifth for _, fifth in parts]
     tested = outputs.classes if outputs else taught
     size, frames = _REID_SIZE if stage == "reid" else PRESETS[Settings.preset].size, job.workspace.frames
     lessons = [Corpus(each, taught, size, frames / f"learned-{n}") for n, each in enumerate(learned)]
