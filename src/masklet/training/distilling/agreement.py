@@ -1,14 +1,22 @@
 """How closely a quicker method follows the teacher, and how quickly. Neither need be right."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
 
 from masklet.metrics import score
 from masklet.pipeline import Pipeline
-from masklet.settings import Prompt
+from masklet.pipeline.running import Progress
+from masklet.settings import Options, Prompt, Settings
 from masklet.tracks import Tracks
-from masklet.training.labelling import quietly
+from masklet.training.distilling.labelling import quietly
+from masklet.training.running import Trained
+from masklet.vocabulary import VOCABULARIES
+
+_PRESETS = "balanced", "fast"
 
 
 @dataclass(frozen=True)
@@ -58,3 +66,47 @@ def measure(
         advance()
     figures, frames = score(pairs, ["jf", "hota"]).overall, sum(each.video.num_frames for each in labelled)
     return Agreement(figures["J&F_in_view"], figures["HOTA"], frames / seconds)
+
+
+def rival_settings(
+    recorded: Mapping[str, Any], shared: Options, classes: Sequence[str], device: str
+) -> Options | None:
+    """Any with which a preset names the classes as the teacher did, given what its result `recorded`."""
+    settings = shared | {"classes": None}
+    if recorded.get("vocabulary") in VOCABULARIES:
+        settings["vocabulary"] = recorded["vocabulary"]
+    if (
+        shared["detector"] == Settings.detector
+        and Path(own := recorded.get("detector", "").rpartition("@")[0]).name
+    ):
+        settings["detector"] = own if Path(own).is_dir() else Settings.detector
+    if recorded.get("boxes") or not {*classes} <= {*Pipeline(device=device, **settings).vocabulary.classes}:
+        return None
+    return settings | {"classes": classes}
+
+
+def compare(
+    model: Trained,
+    tests: Sequence[Tracks],
+    shared: Options,
+    rival: Options | None,
+    device: str,
+    report: Progress,
+) -> dict[str, Agreement]:
+    """Without `rival`, the presets' settings, they follow each object from the teacher's box of it."""
+    student = Pipeline(model=model, max_objects=shared["max_objects"], device=device)
+
+    def preset(name: str) -> Callable[[Tracks], Pipeline]:
+        if rival:
+            pipeline = Pipeline(device=device, **rival | {"preset": name})
+            return lambda _: pipeline
+        return lambda clip: Pipeline(
+            preset=name, boxes=clearest_boxes(clip), segmenter=shared["segmenter"], device=device
+        )
+
+    methods = {"student": lambda _: student} | {name: preset(name) for name in _PRESETS}
+    done, total = count(1), len(methods) * len(tests)
+    return {
+        name: measure(method, tests, model.classes, lambda: report("comparing", next(done), total))
+        for name, method in methods.items()
+    }

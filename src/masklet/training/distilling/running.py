@@ -1,0 +1,103 @@
+"""`distill`: the staged method labels footage, and a small HEVis learns from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from masklet.errors import MaskletError
+from masklet.formats.loading import PathLike
+from masklet.pipeline.running import Progress
+from masklet.settings import LABEL_FRAMES, Boxed, Options, Settings, check_size
+from masklet.training.corpus import Corpus
+from masklet.training.datasets import DataSet
+from masklet.training.distilling import lessons
+from masklet.training.distilling.agreement import Agreement, compare, rival_settings
+from masklet.training.distilling.labelling import LEAST_FRAMES, Labeller, find_footage
+from masklet.training.jobs import Job, Paths, as_paths, check_data
+from masklet.training.recipes import RECIPES
+from masklet.training.running import Trained, teach
+from masklet.vocabulary import class_names, find_class
+
+_EMPTY_SHARE = 0.1  # of the clips, however much of the footage shows nothing
+
+
+@dataclass(frozen=True)
+class Distilled(Trained):
+    """A student, and whether it is worth using."""
+
+    labels: Path
+    """The folder of the clips that it learned from, and of their model-labelled tracks."""
+    held_out_frames: int
+    agreement: dict[str, Agreement]
+    """With the teacher on the held-out frames: of the `student`, and of the presets `balanced` and `fast`."""
+
+
+def distill(
+    videos: Paths,
+    output: PathLike,
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    classes: str | Sequence[str] | None = None,
+    boxes: Sequence[Boxed] = (),
+    max_objects: int | None = None,
+    label_frames: int = LABEL_FRAMES,
+    labels: PathLike | None = None,
+    preset: str | None = None,
+    detector: PathLike = Settings.detector,
+    segmenter: PathLike = Settings.segmenter,
+    fps: float | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Distilled:
+    """Make a quick model from videos, or from results of them. `docs/teaching.md` has the arguments.
+
+    The same call again reuses the labels, and resumes or returns the model.
+    """
+    check_data(paths := as_paths(videos))
+    check_size(size)
+    if label_frames < LEAST_FRAMES:
+        raise MaskletError(f"--label-frames must be at least {LEAST_FRAMES}, not {label_frames}")
+    job, footage = Job(output, minutes, steps, seed, device, overwrite, progress), find_footage(paths, fps)
+    # Beside the model and not in it, so that the clips aren't passed on with it.
+    folder = Path(labels or f"{Path(output).resolve()}-labels")
+    shared: Options = {"detector": detector, "segmenter": segmenter, "max_objects": max_objects}
+    if max_objects:  # the limit counts only what is wanted
+        shared["classes"] = class_names(classes)
+    own: Options = {"boxes": boxes} if boxes or max_objects else {"min_confidence": lessons.DOUBTFUL}
+    own |= {"preset": preset or ("balanced" if boxes else "accurate"), "fps": fps}
+    labeller = Labeller(folder, label_frames, device, shared | own, job.report)
+
+    knowing = [lessons.classes_sought(each, labeller.teacher) for each in footage]
+    known = list(dict.fromkeys(name for names in knowing for name in names))
+    wanted = [find_class(name, known) for name in class_names(classes)]
+    lessons.check_sought(footage, knowing, wanted, bool(boxes))
+    teacher = labeller.teacher.record if any(each.tracks is None for each in footage) else None
+    marks = [each.video.fingerprint for each in footage]
+    job.ask(footage=marks, teacher=teacher, wanted=wanted, label_frames=label_frames, size=size)
+    with job.accelerator.main_process_first():
+        stretches = labeller.label(footage)
+    names = lessons.classes_found(stretches, wanted, folder)
+    lessons.check_sought(footage, knowing, names, bool(boxes))
+    taught = [lessons.lesson(tracks, names) for tracks in stretches]
+    held = lessons.held_out(taught)
+    recipe = RECIPES["small"]
+    recipe = replace(recipe, size=size or recipe.size, jitter=0.2, recolour=0.5)
+
+    def corpus(hold: bool, shown: bool) -> Corpus:
+        data = DataSet(folder, [t for n, t in enumerate(taught) if (n in held, bool(t)) == (hold, shown)])
+        return Corpus(data, names, recipe.size, job.workspace.frames / f"{hold}-{shown}", keep_empty=True)
+
+    learned = [each for shown in (True, False) if (each := corpus(False, shown)).reels]
+    weights = [1 - _EMPTY_SHARE, _EMPTY_SHARE][: len(learned)]
+    model = teach(job, recipe, names, learned, weights, [corpus(True, True)], "agreement")
+
+    tests = [lessons.reference(stretches[number], names) for number in held]
+    rival = None if boxes else rival_settings(footage[0].settings, shared, names, device)
+    tests = tests if rival else list(filter(None, tests))  # with nothing to box, a preset has nothing to do
+    agreement = compare(model, tests, shared, rival, device, job.report) if job.is_main else {}
+    frames = sum(tracks.video.num_frames for tracks in tests)
+    return Distilled(**vars(model), labels=folder, held_out_frames=frames, agreement=agreement)
