@@ -239,7 +239,11 @@ def open_images(folder):
     return path
 
 
-def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images):
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"", b""), (b",1\r", b",1.0\r"), (b",", b", "), (b"XMin", b"xmin")]
+)
+def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images, old, new):
+    open_images.write_bytes(open_images.read_bytes().replace(old, new))
     data = DataSet.read(open_images, boxes=True)
     first, second = data.videos
     assert [(track.label, track.crowd) for track in first] == [

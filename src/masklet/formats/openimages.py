@@ -31,7 +31,8 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
     names, pictures = _class_names(path), _pictures(path, footage)
     boxes = defaultdict(list)
     rows = _rows(path)
-    header = [name.strip() for name in next(rows, (0, []))[1]]
+    spelled = {name.lower(): name for name in (*_COLUMNS, "IsGroupOf")}
+    header = [spelled.get(name.strip().lower()) for name in next(rows, (0, []))[1]]
     if lacking := [name for name in _COLUMNS if name not in header]:
         raise MaskletError(f"{path} is not Open Images' boxes: it has no column {lacking[0]}, between commas")
     for line, row in rows:
@@ -43,7 +44,7 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
                 if entry["LabelName"] not in names:
                     raise ValueError(f"the list of classes has no {entry['LabelName']}")
                 boxes[entry["ImageID"]].append(
-                    (names[entry["LabelName"]], corners, entry.get("IsGroupOf") == "1")
+                    (names[entry["LabelName"]], corners, number(entry.get("IsGroupOf", 0)) == 1)
                 )
     if not boxes:
         raise MaskletError(f"{path}: cannot find any of its pictures; give their folder with --footage")
@@ -64,7 +65,9 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         try:
-            yield from ((line, row) for line, row in enumerate(csv.reader(file), 1) if row)
+            yield from (
+                (line, row) for line, row in enumerate(csv.reader(file, skipinitialspace=True), 1) if row
+            )
         except (csv.Error, UnicodeError) as error:
             raise MaskletError(f"{path} is not a CSV file in UTF-8: {error}") from error
 
