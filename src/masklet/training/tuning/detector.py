@@ -22,12 +22,12 @@ from masklet.training.tuning.frames import Balanced, Sample, spread
 from masklet.training.tuning.matching import corners, set_losses
 from masklet.training.tuning.stage import Example, Lesson, Stage, on
 
-_NEW_ROWS = 100  # how much faster a new class's weights learn than all others
+_NEW_ROWS = 700  # how much faster a new class's weights learn than the others, which would forget
 _HELD_OUT = 60  # frames of each set
 
 
 class DetectorStage(Stage):
-    batch, learning_rate = 2, 2e-5
+    batch, learning_rate = 2, 3e-6
 
     def __init__(
         self, lesson: Lesson, labels: Sequence[str], columns: Sequence[int], complete: NDArray[np.bool_]
