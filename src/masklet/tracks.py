@@ -231,7 +231,7 @@ class Tracks:
 
     def select(self, ids: Collection[int]) -> "Tracks":
         """The same video with only these tracks."""
-        return Tracks(self.video, self.classes, (self[id] for id in ids), self._read)
+        return self.with_tracks(self.classes, (self[id] for id in ids))
 
     def sample(self, indices: Sequence[int]) -> "Tracks":
         """A shorter video of only these frames, in rising order, with the tracks that show in them."""

@@ -143,10 +143,8 @@ class Pipeline:
 
     def _summaries(self, window: Window, pieces: Pieces, store: Store) -> Iterator[tuple[int, bytes]]:
         for tracklet, piece in pieces.items():
-            summary, earlier = (
-                self._describer(window, piece, len(self.method.labels)),
-                store.summary(tracklet),
-            )
+            summary = self._describer(window, piece, len(self.method.labels))
+            earlier = store.summary(tracklet)
             yield tracklet, (Summary.from_bytes(earlier) + summary if earlier else summary).to_bytes()
 
     def _tracks(self, store: Store) -> tuple[list[Track], list[Span]]:

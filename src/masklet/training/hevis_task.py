@@ -19,6 +19,7 @@ from masklet.networks import Checkpoint, graphs
 from masklet.pictures import Picture
 from masklet.training.clips import Clips
 from masklet.training.corpus import Reel
+from masklet.training.loop import ramp
 from masklet.training.muon import MuonAdamW
 from masklet.training.recipes import Recipe
 from masklet.training.validating import sample, validate
@@ -113,7 +114,7 @@ class HevisTask:
         joint = max(done - first, 0) / (1 - first)
         if self._recipe.optimiser == "sgd":
             return 0.01**joint
-        return 1.0 if done < first else min(0.1 + joint / _WARM_UP, 1, 1.5 * (1 - joint))
+        return 1.0 if done < first else ramp(joint, _WARM_UP)
 
     def validate(self, device: str) -> tuple[dict[str, float], dict[str, Picture]]:
         network = self._objective.network

@@ -54,6 +54,11 @@ class Task(Protocol):
         """Figures, and pictures that show them."""
 
 
+def ramp(done: float, warm_up: float) -> float:
+    """A rate that rises over the warm-up, holds, and falls to 0 over the last two thirds."""
+    return min(0.1 + done / warm_up, 1, 1.5 * (1 - done))
+
+
 def start_processes(device: str) -> Any:
     """An `Accelerator`, with this process's place among any that a launcher started."""
     quiet_hub()

@@ -75,11 +75,9 @@ def rival_settings(
     settings = shared | {"classes": None}
     if recorded.get("vocabulary") in VOCABULARIES:
         settings["vocabulary"] = recorded["vocabulary"]
-    if (
-        shared["detector"] == Settings.detector
-        and Path(own := recorded.get("detector", "").rpartition("@")[0]).name
-    ):
-        settings["detector"] = own if Path(own).is_dir() else Settings.detector
+    own = Path(recorded.get("detector", "").rpartition("@")[0])  # a folder is recorded with its stamp
+    if shared["detector"] == Settings.detector and own.name and own.is_dir():
+        settings["detector"] = str(own)
     if recorded.get("boxes") or not {*classes} <= {*Pipeline(device=device, **settings).vocabulary.classes}:
         return None
     return settings | {"classes": classes}

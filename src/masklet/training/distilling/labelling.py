@@ -72,10 +72,8 @@ def choose_stretches(lengths: Sequence[int], budget: int) -> list[list[range]]:
     ]
     chosen, count = every, min(len(every), budget * len(every) // max(sum(len(s) for _, s in every), 1))
     while sum(len(stretch) for _, stretch in chosen) > budget:
-        chosen, count = (
-            [every[(2 * part + 1) * len(every) // (2 * count)] for part in range(count)],
-            count - 1,
-        )
+        chosen = [every[(2 * part + 1) * len(every) // (2 * count)] for part in range(count)]
+        count -= 1
     return [[stretch for owner, stretch in chosen if owner == video] for video in range(len(lengths))]
 
 
@@ -99,9 +97,8 @@ class Labeller:
         plan = list(
             zip(footage, choose_stretches([f.num_frames for f in footage], self._budget), strict=True)
         )
-        reused, new = (
-            sum(len(s) for f, own in plan if (f.tracks is None) == no for s in own) for no in (0, 1)
-        )
+        new = sum(len(stretch) for each, own in plan if each.tracks is None for stretch in own)
+        reused = sum(len(stretch) for _, own in plan for stretch in own) - new
         if new:
             self._announce(new, total)
         if reused and not self.teacher.settings.boxes:

@@ -4,14 +4,14 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import box_area, box_iou, generalized_box_iou
+from torchvision.ops import box_area, box_convert, box_iou, generalized_box_iou
 
 _L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1  # DETR's weights
 
 
 def corners(boxes: Tensor) -> Tensor:
     """From centres and sizes."""
-    return torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], 1)
+    return box_convert(boxes, "cxcywh", "xyxy")
 
 
 def set_losses(

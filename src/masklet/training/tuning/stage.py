@@ -19,6 +19,7 @@ from masklet.hevis.config import CONFIG
 from masklet.networks import Checkpoint
 from masklet.networks.sources import hushed
 from masklet.pictures import Picture
+from masklet.training.loop import ramp
 from masklet.training.tuning.frames import Sample
 
 Example = Sequence[NDArray[Any]]
@@ -94,7 +95,7 @@ class Stage(ABC):
         return optimiser
 
     def rate(self, done: float) -> float:
-        return min(0.1 + done / _WARM_UP, 1, 1.5 * (1 - done))
+        return ramp(done, _WARM_UP)
 
     def validate(self, device: str, original: bool = False) -> tuple[dict[str, float], dict[str, Picture]]:
         self.module.to(device)
