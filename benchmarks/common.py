@@ -38,7 +38,11 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def processor() -> str:
+def processor(device: str = "cpu") -> str:
+    if device != "cpu":
+        import torch
+
+        return f"{torch.cuda.get_device_name(device)}, {os.cpu_count()} cores, PyTorch {torch.__version__}"
     listing = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     name = re.search(r"model name\s*: (.*)", listing)
     return f"{name[1] if name else 'CPU'}, {os.cpu_count()} cores, {cpu_precision()}"

@@ -21,9 +21,9 @@ def footage(data: Path) -> dict[str, dict[str, Path]]:
     return {"crossings": common.videos(data, "crossings"), "davis": unseen}
 
 
-def measure(data: Path, model: Path, **settings: Any) -> dict[str, float]:
+def measure(data: Path, model: Path, device: str = "cpu", **settings: Any) -> dict[str, float]:
     """The speed runs from decoding to the store and its tables, with the networks loaded and no overlay."""
-    pipeline, figures = masklet.Pipeline(model=model, device="cpu", **settings), {}
+    pipeline, figures = masklet.Pipeline(model=model, device=device, **settings), {}
     for kind, (name, videos) in zip(("seen", "unseen"), footage(data).items(), strict=True):
         with tempfile.TemporaryDirectory() as scratch:
             results, capped = Path(scratch, "results"), Path(scratch, "davis")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import masklet
 from benchmarks import common, hevis
@@ -49,19 +50,25 @@ def model_name(recipe: Recipe, seed: int) -> str:
     return f"appearance-{recipe.architecture.appearance}-flows-{levels}-seed-{seed}"
 
 
-def train(data: Path, model: Path, recipe: Recipe, seed: int, steps: int) -> None:
+def train(data: Path, model: Path, recipe: Recipe, seed: int, steps: int, device: str) -> None:
     """On one core. Several trainings side by side use a processor better than one on all of its cores."""
     torch.set_num_threads(1)
-    masklet.train(data / "crossings", model, steps=steps, recipe=recipe, seed=seed, device="cpu")
+    masklet.train(data / "crossings", model, steps=steps, recipe=recipe, seed=seed, device=device)
 
 
-def scores(data: Path, model: Path, settings: dict[str, Any]) -> dict[str, float]:
+def scores(data: Path, model: Path, settings: dict[str, Any], device: str) -> dict[str, float]:
     record = model / "scores" / ("-".join(["run", *map(str, settings.values())]) + ".json")
     if not record.exists():
-        figures = hevis.measure(data, model, **settings)
+        figures = hevis.measure(data, model, device, **settings)
         with replacing(record) as scratch:
             scratch.write_text(json.dumps({name: figures[name] for name in FIGURES}))
     return json.loads(record.read_text())
+
+
+def spread(model: Path) -> float:
+    """A's standard deviation within a clip, over the last 20 steps. Near 0, it has collapsed."""
+    curves, name = EventAccumulator(str(model / "logs")).Reload(), "appearance/spread"
+    return np.mean([e.value for e in curves.Scalars(name)[-20:]]) if name in curves.Tags()["scalars"] else 0
 
 
 def summary(values: Sequence[float]) -> str:
@@ -79,32 +86,34 @@ def main() -> None:
         "--keep", type=Path, help="a folder for the models and scores, so that a run can resume"
     )
     parser.add_argument("--jobs", type=int, default=2, help="trainings at a time, on a core each")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--arms", type=int, help="run only the first so many")
     options = parser.parse_args()
-    print(common.processor(), end="\n\n")
+    chosen = list(arms())[: options.arms]
+    print(common.processor(options.device), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(options.keep or scratch)
         models = {
-            model_name(recipe, seed): (recipe, seed) for _, recipe, seeds, _ in arms() for seed in seeds
+            model_name(recipe, seed): (recipe, seed) for _, recipe, seeds, _ in chosen for seed in seeds
         }
         with common.worker(options.jobs) as pool:
             jobs = [
-                pool.submit(train, options.data, folder / name, *model, options.steps)
+                pool.submit(train, options.data, folder / name, *model, options.steps, options.device)
                 for name, model in models.items()
             ]
             for job in jobs:
                 job.result()
-            scored = [
-                (
-                    name,
-                    [pool.submit(scores, options.data, folder / model_name(recipe, s), how) for s in seeds],
-                )
-                for name, recipe, seeds, how in arms()
-            ]
-            rows = [
-                [name, *(summary([run.result()[figure] for run in runs]) for figure in FIGURES)]
-                for name, runs in scored
-            ]
-    common.print_table(("Arm", *FIGURES), rows)
+            scored = {
+                (name, model): pool.submit(scores, options.data, model, how, options.device)
+                for name, recipe, seeds, how in chosen
+                for model in (folder / model_name(recipe, seed) for seed in seeds)
+            }
+            rows = []
+            for arm, *_ in chosen:
+                runs = {model: job.result() for (name, model), job in scored.items() if name == arm}
+                figures = (summary([run[figure] for run in runs.values()]) for figure in FIGURES)
+                rows.append([arm, *figures, f"{np.mean(list(map(spread, runs))):.2f}"])
+    common.print_table(("Arm", *FIGURES, "Spread of A"), rows)
 
 
 if __name__ == "__main__":

@@ -88,6 +88,18 @@ def test_the_loss_is_a_likelihood_that_shrinking_cannot_improve():
     assert loss(noise / 100, squares()).item() == pytest.approx(entropy, abs=0.05)
 
 
+def test_the_pull_on_an_appearance_does_not_grow_as_it_shrinks():
+    """If it did, a faint A would be deaf to the other losses, and stay faint."""
+    loss, pulls = shaken(flows.AppearanceFlows(3, BACKBONE, FLOWS)).float(), []
+    for spread in (1, 0.01):
+        torch.manual_seed(0)
+        appearance = (spread * torch.randn(3, 4, 16, 24)).requires_grad_()
+        loss(appearance, squares()).backward()
+        pulls.append(appearance.grad.norm().item())
+    assert pulls[1] == pytest.approx(pulls[0], rel=0.01)
+    assert pulls[0] > 0
+
+
 def test_the_masks_make_an_appearance_that_follows_them_likelier():
     torch.manual_seed(0)
     cells = torch.randint(2, (4, 16, 24))  # at random, so that no neighbour tells what the masks do

@@ -16,6 +16,7 @@ from masklet.hevis.config import STRIDE, Backbone
 from masklet.hevis.encoder import Encoder, group_norm
 
 _NOISE = 0.3  # in standard deviations of A
+_PULL = 0.1  # the share of the flows' gradient that reaches A
 
 
 @dataclass(frozen=True)
@@ -201,6 +202,8 @@ class AppearanceFlows(nn.Module):
 
     The likelihood of a learned A has no bound, since A could shrink to a constant. So A is standardised,
     which makes shrinking gain nothing, and given noise, which bounds what any other collapse could gain.
+    Standardising would also make the gradient grow as A shrinks, until it drowned that of the Lovász loss.
+    So the gradient is that of the standardised A, scaled by `_PULL`.
     """
 
     def __init__(self, channels: int, backbone: Backbone, layout: FlowLayout) -> None:
@@ -213,6 +216,8 @@ class AppearanceFlows(nn.Module):
     def forward(self, appearance: Tensor, ids: Tensor) -> Tensor:
         """`appearance` is (D^A, T, H/4, W/4), and `ids` (T, H, W) gives each pixel's object."""
         block = 2 ** max(self.layout.levels, 3)  # every level halves the sides, and so does the encoder
+        fixed = appearance.detach()
+        appearance = fixed + _PULL * fixed.std((1, 2, 3), keepdim=True) * (appearance - fixed)
         std, mean = torch.std_mean(appearance, (1, 2, 3), keepdim=True)
         a = _padded(((appearance - mean) / (std + 1e-6)).transpose(0, 1), block)
         pyramid = self.encoder(_padded(_outlined(ids), STRIDE * block)) if self.encoder else []

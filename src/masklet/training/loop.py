@@ -160,7 +160,7 @@ class Loop:
         """This process's, with their numbers. A GPU needs workers to keep up; a CPU has no core to spare."""
         processes = self._accelerator.num_processes
         first = step * self._passes * processes + self._accelerator.process_index
-        workers = 0 if self._accelerator.device.type == "cpu" else min(os.cpu_count() or 1, 8)
+        workers = 0 if self._accelerator.device.type == "cpu" else min(os.cpu_count() or 1, self._passes, 8)
         loader = DataLoader(self._task.examples, None, sampler=count(first, processes), num_workers=workers)
         return zip(count(first, processes), loader)
 

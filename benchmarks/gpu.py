@@ -1,0 +1,106 @@
+"""Each network on a GPU, as `run` uses it there, against the same weights in float32 on the CPU."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import masklet
+from benchmarks import common
+from masklet import networks
+from masklet.masks import Mask
+from masklet.networks import graphs
+from masklet.pictures import Picture
+from masklet.video import read_frames
+
+Scenes = Sequence[tuple[Picture, Sequence[Mask]]]
+Work = Callable[[Scenes], list[Any]]
+DEFAULTS = masklet.Settings()
+
+
+def boxes(masks: Sequence[Mask]) -> np.ndarray:
+    return np.array([mask.box for mask in masks], np.float32)
+
+
+def detector(device: str) -> Work:
+    detect = networks.Detector(DEFAULTS.detector, 448, device)
+    return lambda scenes: [found[found.confidences > 0.5].boxes for found in detect([p for p, _ in scenes])]
+
+
+def segmenter(device: str) -> Work:
+    sam = networks.Segmenter(DEFAULTS.segmenter, [(512, 512)], device)
+    return lambda scenes: [
+        readings[0][0] for p, masks in scenes for readings in sam.look(p, boxes(masks)).masks(boxes(masks))
+    ]
+
+
+def memory(device: str) -> Work:
+    sam = networks.Memory(DEFAULTS.segmenter, 448, 3, device)
+
+    def recall(picture: Picture, masks: Sequence[Mask]) -> Mask:
+        first = sam.look(picture, boxes(masks))
+        moved = sam.look(np.roll(picture, 8, 1), boxes(masks))
+        return moved.mask(moved.recall(first.memorise(first.prompt(boxes(masks)[0])[0]), []))
+
+    return lambda scenes: [recall(*scene) for scene in scenes]
+
+
+def classifier(device: str) -> Work:
+    classify = networks.Classifier(DEFAULTS.classifier, device)
+    return lambda scenes: [classify(picture, mask) for picture, masks in scenes for mask in masks]
+
+
+def reid(device: str) -> Work:
+    embed = networks.Embedder(DEFAULTS.reid, device)
+    return lambda scenes: [embed(picture, mask) for picture, masks in scenes for mask in masks]
+
+
+def furthest_corner(found: np.ndarray, wanted: np.ndarray) -> float:
+    return np.abs(found[:, None] - wanted).max(2).min(0).max()
+
+
+NETWORKS = {
+    detector: ("pixels that a box's edge moves", furthest_corner),
+    segmenter: ("1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
+    memory: ("1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
+    classifier: ("change of a probability", lambda a, b: np.abs(a - b).max()),
+    reid: ("1 − cosine", lambda a, b: 1 - a @ b),
+}
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--networks", nargs="+", choices=[each.__name__ for each in NETWORKS])
+    options = parser.parse_args()
+    print(common.processor(options.device), end="\n\n")
+    truth = masklet.load(options.data / "crossings/truth/crossing-1")
+    pictures = read_frames(
+        replace(truth.video, source=common.videos(options.data, "crossings")["crossing-1"])
+    )
+    scenes = [(picture, frame.masks) for picture, frame in zip(pictures, truth.frames(), strict=True)][::9]
+    rows = []
+    for load, (name, difference) in NETWORKS.items():
+        if options.networks and load.__name__ not in options.networks:
+            continue
+        with mock.patch.object(
+            graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu")
+        ):
+            wanted = load("cpu")(scenes)
+        work = load(options.device)
+        differences = [difference(*pair) for pair in zip(work(scenes), wanted, strict=True)]
+        start = time.perf_counter()
+        for _ in range(5):
+            work(scenes)
+        milliseconds = 1000 * (time.perf_counter() - start) / (5 * len(scenes))
+        rows.append(
+            (load.__name__, milliseconds, name, f"{np.median(differences):.2g}", f"{max(differences):.2g}")
+        )
+    common.print_table(("Network", "ms a frame", "Difference", "Median", "Largest"), rows)
+
+
+if __name__ == "__main__":
+    main()
