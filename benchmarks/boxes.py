@@ -11,13 +11,14 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--preset", default="balanced")
     parser.add_argument("--only", nargs="*", help="some of the sequences")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    print(common.processor(), end="\n\n")
+    print(common.processor(options.device), end="\n\n")
     truth, found, seconds = masklet.load_all(options.data / "davis/truth"), {}, 0.0
     for name, path in common.videos(options.data, "davis").items():
         if name in (options.only or truth):
             boxes = [box_of(truth[name], track.id, track.first_frame) for track in truth[name]]
-            pipeline = masklet.Pipeline(boxes=boxes, preset=options.preset, device="cpu")
+            pipeline = masklet.Pipeline(boxes=boxes, preset=options.preset, device=options.device)
             pipeline.load()
             start = time.perf_counter()
             found[name] = pipeline.run(path)

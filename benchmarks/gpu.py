@@ -81,7 +81,8 @@ def main() -> None:
     pictures = read_frames(
         replace(truth.video, source=common.videos(options.data, "crossings")["crossing-1"])
     )
-    scenes = [(picture, frame.masks) for picture, frame in zip(pictures, truth.frames(), strict=True)][::9]
+    frames = zip(pictures, truth.frames(), strict=True)
+    scenes = [(picture, [mask.decode() for mask in frame.masks]) for picture, frame in frames][::9]
     rows = []
     for load, (name, difference) in NETWORKS.items():
         if options.networks and load.__name__ not in options.networks:
