@@ -115,7 +115,8 @@ def plot(
     left.set(xlabel="weight of the classifier", ylabel="AP on crossings", ylim=(0, 100))
     middle.semilogx(THRESHOLDS, thresholds, "o-", color="goldenrod")
     middle.set(xlabel="least score that is submitted")
-    right.bar_label(right.bar(list(masks), list(masks.values()), color="tab:red"), fmt="%.1f")
+    names = [name.replace(" ", "\n") for name in masks]
+    right.bar_label(right.bar(names, list(masks.values()), color="tab:red"), fmt="%.1f")
     right.set(xlabel="source of the masks")
     for axes, default in ((left, 0.5), (middle, 1e-4)):
         axes.axvline(default, color="grey", linestyle=":", label="default")

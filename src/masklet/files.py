@@ -1,5 +1,6 @@
 """Writing files so that a half-written one never passes for a whole one."""
 
+import hashlib
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -19,3 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+def short_digest(*facts: object) -> str:
+    """For the name of a file that must be made anew when any of these changes."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

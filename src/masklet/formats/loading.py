@@ -76,8 +76,8 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     if not path.exists():
         raise MaskletError(f"{path} does not exist")
     if path.is_dir():
-        if readers := _result_readers_in(path):
-            return Videos(readers)
+        if stores := find_stores(path):
+            return Videos({name: partial(_read_store, store) for name, store in stores.items()})
         if documents := [path / name for name in JSON_NAMES if (path / name).exists()]:
             return load_all(documents[0], like=like, boxes=boxes)
         if readers := _annotation_readers_in(path):
@@ -103,11 +103,12 @@ def _folders_in(path: Path) -> list[Path]:
     return [child for child in visible(path) if child.is_dir()]
 
 
-def _result_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
+def find_stores(path: Path) -> dict[str, Path]:
+    """By their video's name: the store that `path` is, or holds, or those of the results in it."""
+    if not path.is_dir():
+        return {path.resolve().parent.name: path} if path.suffix == ".sqlite" and path.exists() else {}
     folders = [path] if (path / FILE_NAME).exists() else _folders_in(path)
-    return {
-        f.resolve().name: partial(_read_store, f / FILE_NAME) for f in folders if (f / FILE_NAME).exists()
-    }
+    return {f.resolve().name: f / FILE_NAME for f in folders if (f / FILE_NAME).exists()}
 
 
 def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:

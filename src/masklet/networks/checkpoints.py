@@ -1,6 +1,5 @@
 """Pretrained weights: where they come from, and where what we derive from them is kept."""
 
-import hashlib
 import json
 import logging
 import os
@@ -15,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from masklet.errors import MaskletError, first_line
+from masklet.files import short_digest
 from masklet.formats.reading import at, parse_json
 from masklet.networks import cache
 from masklet.networks.telemetry import quiet_hub
@@ -42,7 +42,7 @@ class Checkpoint:
             return self.name
         files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return f"{folder.resolve()}@{_digest(repr(stamps))}"
+        return f"{folder.resolve()}@{short_digest(*stamps)}"
 
     @cached_property
     def body(self) -> str | None:
@@ -55,7 +55,7 @@ class Checkpoint:
     @cached_property
     def cache(self) -> Path:
         """Holds this checkpoint's graphs, as today's code and today's OpenVINO make them."""
-        return cache.root() / f"{self.role}-{_digest(repr((self.identity, _RECIPE, version('openvino'))))}"
+        return cache.root() / f"{self.role}-{short_digest(self.identity, _RECIPE, version('openvino'))}"
 
     @cached_property
     def card(self) -> dict[str, Any]:
@@ -114,7 +114,3 @@ class Checkpoint:
             raise MaskletError(
                 f"cannot download the {self.role} {self.name}, nor is it a folder: {cause}"
             ) from error
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Annotated footage to learn from: reading it, finding its pictures, and agreeing on its classes."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -111,11 +111,7 @@ class DataSet:
         """
         rare = translation(self.labels, list(precious))
         labels = [{track.label for track in tracks} & rare.keys() for tracks in self.videos]
-        left, held = Counter(chain.from_iterable(labels)), set()
-        for number in range(_FIFTH - 1, len(self.videos), _FIFTH):
-            if all(left[label] > 1 for label in labels[number]):
-                left.subtract(labels[number])
-                held.add(number)
+        held = set(spared(labels, range(_FIFTH - 1, len(self.videos), _FIFTH)))
         held = held if len(held) >= least else set()
         learned = [tracks for number, tracks in enumerate(self.videos) if number not in held]
         tested = [self.videos[number] for number in sorted(held)]
@@ -124,6 +120,15 @@ class DataSet:
                 learned[number] = tracks.sample(range(length - spare))
                 tested.append(tracks.sample(range(length - spare, length)))
         return replace(self, videos=learned), replace(self, videos=tested)
+
+
+def spared(labels: Sequence[Collection[str]], numbers: Iterable[int]) -> Iterator[int]:
+    """Of these videos, given each one's labels, those that can go without taking the last of a class."""
+    left = Counter(chain.from_iterable(labels))
+    for number in numbers:
+        if all(left[label] > 1 for label in labels[number]):
+            left.subtract(labels[number])
+            yield number
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:

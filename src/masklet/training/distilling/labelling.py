@@ -1,6 +1,5 @@
 """Model-labelled stretches of a user's footage: short clips, with the staged method's tracks."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.formats.loading import JSON_NAMES
+from masklet.files import short_digest
+from masklet.formats.loading import JSON_NAMES, find_stores
 from masklet.pipeline import Pipeline
 from masklet.pipeline.running import Progress
 from masklet.settings import Options
-from masklet.store import FILE_NAME, Store
+from masklet.store import Store
 from masklet.tracks import DEFAULT_FPS, Tracks
 from masklet.video import Video, find_videos, open_video, write_video
 
@@ -39,12 +39,7 @@ class Footage:
 
 def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
     """Among videos and results. A video that is given with its result serves as that result's footage."""
-    stores = {
-        path: [path]
-        if path.name == FILE_NAME
-        else [*path.glob(FILE_NAME), *sorted(path.glob(f"*/{FILE_NAME}"))]
-        for path in inputs
-    }
+    stores = {path: find_stores(path).values() for path in inputs}
     others = [path for path in inputs if not stores[path]]
     for path in others:
         if path.suffix.lower() in (".json", ".xml") or any((path / name).exists() for name in JSON_NAMES):
@@ -146,7 +141,7 @@ class Labeller:
             if stage != "drawing":
                 self._progress("labelling" if stage == "tracking" else stage, done + frames, total)
 
-        name = f"{clip.stem}-{_digest(open_video(clip).fingerprint, teacher.record)}"
+        name = f"{clip.stem}-{short_digest(open_video(clip).fingerprint, teacher.record)}"
         with quietly():
             return teacher.run(clip, self._folder, name=name, progress=report)
 
@@ -154,7 +149,7 @@ class Labeller:
         """In one pass. A file's header may promise more frames than it has, so the last may be missing."""
         stills = video.stills()
         for stretch in stretches:
-            mark = _digest(video.fingerprint, stretch, self.teacher.settings.fps)
+            mark = short_digest(video.fingerprint, stretch, self.teacher.settings.fps)
             clip = self._folder / "clips" / mark / f"{video.name}-{stretch.start:06d}.mp4"
             if not clip.exists():
                 if not (first := next((still for still in stills if still.index == stretch.start), None)):
@@ -175,7 +170,3 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         logger.disabled = was
-
-
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]

@@ -1,13 +1,14 @@
 """From the teacher's tracks to what the student is taught, and what it is tested on."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
 
 from masklet.errors import MaskletError
 from masklet.pipeline import Pipeline
 from masklet.settings import Settings
 from masklet.tracks import Origin, Track, Tracks
+from masklet.training.datasets import spared
 from masklet.training.distilling.labelling import Footage
 
 DOUBTFUL, _CONFIDENT = 0.25, 0.7  # a track's confidence
@@ -78,12 +79,8 @@ def held_out(lessons: Sequence[Tracks]) -> list[int]:
     """Every fifth stretch with objects and every fifth without, but none that has the last of a class."""
     shown, empty = ([n for n, tracks in enumerate(lessons) if bool(tracks) == some] for some in (True, False))
     labels = [{track.label for track in tracks} for tracks in lessons]
-    left, held = Counter(label for own in labels for label in own), list[int]()
     usual = shown[min(_HOLD_OUT_EVERY // 2, len(shown) - 1) :: _HOLD_OUT_EVERY]
-    for number in dict.fromkeys([*usual, *shown]):
-        if (number in usual or not held) and all(left[label] > 1 for label in labels[number]):
-            left.subtract(labels[number])
-            held.append(number)
+    held = list(spared(labels, usual)) or list(islice(spared(labels, shown), 1))
     if not held:
         raise MaskletError("the objects show too briefly to learn from and to test on: give more footage")
     return held + empty[_HOLD_OUT_EVERY // 2 :: _HOLD_OUT_EVERY]

@@ -15,6 +15,7 @@ from masklet.networks.segmenter import region_around, shape_for, within_region
 from masklet.networks.sources import load
 from masklet.pictures import crop, resize
 from masklet.settings import PRESETS, Settings
+from masklet.staged.proposals import merits
 from masklet.training import augmenting
 from masklet.training.corpus import Ids
 from masklet.training.tuning.frames import Balanced, Sample, spread
@@ -55,14 +56,18 @@ class SegmenterStage(Stage):
         return {"mask": torch.stack(outlines).mean(), "expected IoU": torch.stack(estimates).mean()}
 
     def measure(self, device: str, original: bool) -> dict[str, float]:
-        """The boxes are jittered here too, as a detector's are, and the same each time."""
-        random = np.random.default_rng(0)
-        views = (_view(sample, random, varied=False) for sample in spread(self.lesson.held_out, _HELD_OUT))
-        ious = [
-            _ious(logits, truth)[0]
-            for view in views
-            for logits, _, truth in self._readings(*on(device, view))
-        ]
+        """Of the reading that a run would choose, from boxes that are jittered the same way each time."""
+        random, ious = np.random.default_rng(0), []
+        for sample in spread(self.lesson.held_out, _HELD_OUT):
+            _, prompts, truths = view = _view(sample, random, varied=False)
+            readings = self._readings(*on(device, view))
+            for prompt, near, (logits, expected, truth) in zip(prompts, truths >= 0, readings, strict=True):
+                planes = np.zeros((len(logits), *near.shape), bool)
+                planes[:, near] = (logits > 0).cpu().numpy()
+                masks = list(zip(map(Mask.from_array, planes), expected.tolist(), strict=True))
+                ious.append(
+                    _ious(logits, truth)[merits(masks, prompt * np.tile(near.shape[::-1], 2)).argmax()]
+                )
         return {"mask IoU": 100 * torch.stack(ious).mean().item()}
 
     def _readings(
