@@ -17,7 +17,7 @@ def halves(data: Path, folder: Path) -> list[Path]:
     for path, (start, stop) in zip(parts, ((0, LEARNED), (LEARNED, None)), strict=True):
         if not path.exists():
             stills = islice(open_video(source).stills(), start, stop)
-            write_video(path, ((still.time, still.picture) for still in stills), 10, faithful=True)
+            write_video(path, ((still.time, still.picture) for still in stills), 10, "faithful")
     return parts
 
 

@@ -7,7 +7,6 @@ from hypothesis import settings
 from masklet.cli import main
 from masklet.networks import graphs
 from masklet.networks.telemetry import quiet_hub
-from masklet.pipeline import running
 from tests import scenes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -26,8 +25,7 @@ def data(request):
 @pytest.fixture
 def toy_networks(monkeypatch):
     """Networks that understand the coloured blocks of `scenes`, so that all else runs for real, quickly."""
-    for name in ("Detector", "Segmenter", "Classifier", "Embedder", "Memory"):
-        monkeypatch.setattr(running, name, getattr(scenes, name))
+    scenes.install(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import numpy as np
 
 from masklet.masks import Mask
 from masklet.networks import Detections, Reading
+from masklet.pipeline import running
 from masklet.video import write_video
 
 HEIGHT, WIDTH = 120, 200
@@ -37,6 +38,12 @@ def save(path, frames, fps=24):
     return path
 
 
+def install(put=setattr):
+    """The toy networks in place of the real ones."""
+    for toy in (Detector, Segmenter, Classifier, Embedder, Memory):
+        put(running, toy.__name__, toy)
+
+
 def _pixels(picture, colour):
     near = np.abs(picture.astype(int) - COLOURS[colour]).max(2) < 60
     return cv2.morphologyEx(near.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))) > 0
@@ -45,6 +52,7 @@ def _pixels(picture, colour):
 class Detector:
     labels = LABELS
     batch_size = 3
+    capacity = 100
 
     def __init__(self, *_):
         pass

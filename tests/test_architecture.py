@@ -11,8 +11,8 @@ LAYERS = [
     {"tracks", "colours", "flow"},
     {"windows"},
     {"store", "video", "metrics"},
-    {"formats", "render"},
-    {"evaluation", "networks", "linking"},
+    {"formats"},
+    {"drawing", "evaluation", "networks", "linking"},
     {"staged", "hevis"},
     {"pipeline"},
     {"training"},
@@ -43,7 +43,7 @@ def test_imports_point_downwards():
                 "hevis",
                 "training",
             ), path
-            assert package not in ("openvino", "huggingface_hub") or path.name == "telemetry.py", path
+            assert package not in ("openvino", "huggingface_hub", "ray") or path.name == "telemetry.py", path
 
 
 def test_help_imports_nothing_heavy():

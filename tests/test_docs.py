@@ -50,7 +50,13 @@ def street(folder):
     return frames
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tracking.md", "docs/formats.md", "docs/scoring.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("tracking", "formats", "scoring", "collections", "rendering")),
+    ],
+)
 def test_the_commands_run(cli, street, quick_training, page):
     scenes.save(Path("clips/d.mp4"), street * 4)
     masklet.run("street.mp4", "out")
@@ -59,7 +65,7 @@ def test_the_commands_run(cli, street, quick_training, page):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_programs_run(street, page, capsys):
-    exec("".join(blocks(page, "python")), {"frames": street})
+    exec("".join(blocks(page, "python")), {"frames": street, "camera": iter(street)})
     assert "1 person" in capsys.readouterr().out
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import masklet
 from masklet import MaskletError
-from masklet.render import colour_of
+from masklet.drawing import colour_of
 from masklet.settings import Options, Settings
 from masklet.video import open_video
 from tests import scenes
@@ -34,7 +34,7 @@ def test_a_run_leaves_a_store_two_tables_and_an_overlay(cli, clip, tmp_path):
     folder = tmp_path / "out/street"
     assert status == 0
     assert "1 car in 10 frames" in out
-    assert sorted(path.name for path in folder.iterdir()) == [
+    assert sorted(path.name for path in folder.glob("[!.]*")) == [
         "objects.csv",
         "overlay.mp4",
         "tracks.csv",

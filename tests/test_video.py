@@ -1,5 +1,3 @@
-from fractions import Fraction
-
 import av
 import numpy as np
 import pytest
@@ -8,6 +6,8 @@ from PIL import Image
 from masklet import MaskletError
 from masklet.cli.running import demo_video
 from masklet.video import find_videos, open_video, split_windows, write_video
+from masklet.video.shots import LEAD_IN
+from tests.footage import alike, encode
 from tests.scenes import save, scene, walk
 
 PICTURE = scene(("red", 10, 10), ("blue", 150, 70))
@@ -15,23 +15,6 @@ PICTURE = scene(("red", 10, 10), ("blue", 150, 70))
 
 def read(source, **options):
     return list(open_video(source, **options).stills())
-
-
-def alike(a, b):
-    return a.shape == b.shape and np.abs(a.astype(int) - b).mean() < 4
-
-
-def encode(path, pictures, prepare=lambda stream: None, first_tick=0):
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 10, {"crf": "10"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        prepare(stream)
-        for tick, picture in enumerate(pictures, first_tick):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
-            frame.pts, frame.time_base = tick, Fraction(1, 10)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
 
 
 def test_each_frame_keeps_its_time_and_its_colours(tmp_path):
@@ -56,13 +39,15 @@ def test_written_video_is_what_browsers_play(tmp_path):
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_a_phones_rotation_and_mirror_are_applied(tmp_path, turns, mirror):
-    path = encode(tmp_path / "a.mp4", [PICTURE], lambda s: s.set_display_rotation(90 * turns, hflip=mirror))
+    path = encode(tmp_path / "a.mp4", [PICTURE], rotation=90 * turns, mirror=mirror)
     assert alike(read(path)[0].picture, np.rot90(PICTURE, turns)[:, :: -1 if mirror else 1])
 
 
 @pytest.mark.parametrize("name", ["raw.h264", "late.ts"])
 def test_time_counts_from_the_first_frame(tmp_path, name):
-    stills = read(encode(tmp_path / name, [PICTURE] * 6, first_tick=100))
+    stills = read(
+        encode(tmp_path / name, [PICTURE] * 6, 10 + np.arange(6) / 10, options={"x264-params": "force-cfr=1"})
+    )
     assert [still.time for still in stills] == pytest.approx(np.arange(6) / 10)
 
 
@@ -123,6 +108,30 @@ def test_frames_in_memory_become_rgb_copies():
 def test_unusable_frames_are_refused(source, message):
     with pytest.raises(MaskletError, match=message):
         read(source)
+
+
+def test_frames_past_the_limit_are_refused_before_they_are_decoded(tmp_path):
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H9000 F25:1 C420jpeg\nFRAME\n")
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "frames/0.pgm").write_bytes(b"P5 9300 9300 255 ")
+    encode(tmp_path / "stretched.mp4", [PICTURE], aspect=100)
+    for source in (*tmp_path.iterdir(), [np.zeros((2, 20_000), np.uint8)]):
+        with pytest.raises(MaskletError, match="above the limit of 85 megapixels"):
+            read(source)
+
+
+@pytest.mark.parametrize("first", range(1, 9))
+def test_windows_go_on_from_any_of_them_as_if_unbroken(first):
+    stills = read([scene(("red", 3 * i, 40), shot=(i > 7) + (i > 9) + (i > 20)) for i in range(30)])
+
+    def outline(windows):
+        return [(w.shot, w.before and w.before.index, [s.index for s in w.stills]) for w in windows]
+
+    whole = outline(split_windows(stills, max_frames=4))
+    (shot, _, earlier), rest = whole[first - 1], whole[first:]
+    start = earlier[-1] + 1
+    assert outline(split_windows(stills[start - LEAD_IN :], max_frames=4, first=start, shot=shot)) == rest
+    assert whole[-1][0] == 3
 
 
 def test_videos_with_one_stem_get_different_names(tmp_path):

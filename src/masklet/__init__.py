@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from masklet.drawing import render
     from masklet.errors import MaskletError
     from masklet.evaluation import evaluate
     from masklet.formats import export, load, load_all
     from masklet.masks import Rle
     from masklet.metrics import Report
-    from masklet.pipeline import Pipeline, run
+    from masklet.pipeline import Outcome, Pipeline, Stream, redact, run, run_all, stream
     from masklet.settings import Settings
     from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
     from masklet.training import distill, finetune, train
@@ -21,10 +22,12 @@ __all__ = [
     "Frame",
     "MaskletError",
     "Origin",
+    "Outcome",
     "Pipeline",
     "Report",
     "Rle",
     "Settings",
+    "Stream",
     "Track",
     "Tracks",
     "VideoInfo",
@@ -34,11 +37,25 @@ __all__ = [
     "finetune",
     "load",
     "load_all",
+    "redact",
+    "render",
     "run",
+    "run_all",
+    "stream",
     "train",
 ]
 
-_MODULES = ("errors", "settings", "tracks", "metrics", "formats", "evaluation", "pipeline", "training")
+_MODULES = (
+    "errors",
+    "settings",
+    "tracks",
+    "metrics",
+    "formats",
+    "drawing",
+    "evaluation",
+    "pipeline",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

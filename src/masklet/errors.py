@@ -1,5 +1,6 @@
 """The one exception that masklet raises on purpose."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -13,6 +14,24 @@ def unknown(kind: str, name: str, choices: Collection[str]) -> MaskletError:
     if len(choices) > 12 and (near := get_close_matches(name, choices)):
         return MaskletError(f"unknown {kind} {name!r}; did you mean {' or '.join(near)}?")
     return MaskletError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
+
+
+def missing(path: object) -> MaskletError:
+    """An address that was given for a file is not repeated, since it may hold a password."""
+    if re.match(r"[A-Za-z][\w+.-]+:[/\\]", str(path)):
+        return MaskletError("an address cannot be used here: only run takes one, as its one input")
+    return MaskletError(f"{path} does not exist")
+
+
+def describe(error: BaseException) -> str:
+    """As one line for a user."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return (
+        str(error)
+        if isinstance(error, MaskletError | OSError)
+        else f"{type(error).__name__}: {first_line(error)}"
+    )
 
 
 def first_line(error: BaseException) -> str:

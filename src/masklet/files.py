@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+SCRATCH = f".{'[0-9a-f]' * 12}.*"
+"""The pattern of the files that `replacing` leaves behind if it is killed."""
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """Binary masks: `Mask` to compute with, and COCO's run-length encoding, `Rle`, at rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
@@ -35,6 +35,12 @@ class Mask:
     def from_array(cls, array: NDArray[Any]) -> "Mask":
         """From a whole frame of shape (height, width), in which all but zero is inside."""
         return cls.from_patch(np.asarray(array, bool), 0, 0, (array.shape[0], array.shape[1]))
+
+    @classmethod
+    def union(cls, masks: Sequence["Mask"]) -> "Mask":
+        boxes = np.array([mask.box for mask in masks if mask.area] or [masks[0].box])
+        box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
+        return cls(np.any([mask.within(box) for mask in masks], 0), box[0], box[1], masks[0].frame_shape)
 
     def __repr__(self) -> str:
         return f"Mask(box={self.box}, area={self.area})"
@@ -99,6 +105,23 @@ class Mask:
         if not self.intersection(other):
             return self
         return Mask.from_patch(self.patch & ~other.within(self.box), self.x, self.y, self.frame_shape)
+
+    def grown(self, pixels: float) -> "Mask":
+        """With all of the frame that lies within this distance of it."""
+        box = grow(self.box, pixels + 1, pixels + 1, *self.frame_shape)
+        distances = cv2.distanceTransform((~self.within(box)).view(np.uint8), cv2.DIST_L2, 5)
+        return Mask.from_patch(distances <= pixels, box[0], box[1], self.frame_shape)
+
+    def resized(self, frame_shape: tuple[int, int]) -> "Mask":
+        """The same part of a frame that has another number of pixels."""
+        if frame_shape == self.frame_shape or not self.area:
+            return replace(self, frame_shape=frame_shape)
+        scale = np.divide(frame_shape, self.frame_shape)[::-1]
+        low, high = np.reshape(self.box, (2, 2)) * scale
+        (x0, y0), (x1, y1) = np.floor(low).astype(int).tolist(), np.minimum(np.ceil(high), frame_shape[::-1])
+        to_new = np.column_stack([np.diag(scale), low + scale / 2 - 0.5 - (x0, y0)])
+        patch = cv2.warpAffine(255 * self.patch.view(np.uint8), to_new, (int(x1) - x0, int(y1) - y0))
+        return Mask.from_patch(patch > 127, x0, y0, frame_shape)
 
     def encode(self) -> "Rle":
         height, width = self.frame_shape

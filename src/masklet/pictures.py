@@ -1,5 +1,6 @@
 """Pictures and boxes: the array types that every layer shares, and their geometry."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -25,6 +26,11 @@ def resize(picture: Picture, height: int, width: int) -> Picture:
         picture, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     )
     return np.asarray(resized, np.uint8)
+
+
+def true_shape(shape: Sequence[int], pixel_aspect: float) -> tuple[int, int]:
+    """The height and width in square pixels. One side grows, so that no detail is lost."""
+    return round(shape[0] * max(1 / pixel_aspect, 1)), round(shape[1] * max(pixel_aspect, 1))
 
 
 def network_shape(height: int, width: int, size: float) -> tuple[int, int]:

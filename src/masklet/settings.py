@@ -44,6 +44,9 @@ STAGED_ONLY = ("preset", "vocabulary", "detector", "segmenter", "classifier")
 MODEL_ONLY = ("model", "sampling", "multi_scale")
 NOT_WITH_BOXES = (*MODEL_ONLY, "vocabulary", "detector", "classifier", "reid", "min_confidence", "remember")
 MAX_BOXES = 100
+MAX_IN_FRAME = 500
+"""How many objects the detector may find in one frame."""
+NETWORKS = ("detector", "segmenter", "classifier", "reid", "model")
 STAGES = ("detector", "segmenter", "reid")
 """Those that can be fine-tuned."""
 LABEL_FRAMES = 1200
@@ -85,6 +88,13 @@ def check_size(size: int | None) -> None:
         raise MaskletError(f"size must be from 128 to 1600 pixels, not {size}")
 
 
+def check_times(fps: float | None, start: float | None, end: float | None) -> None:
+    if fps is not None and not 0 < fps <= 1e6:
+        raise MaskletError(f"fps must be above 0 and at most a million, not {fps}")
+    if not 0 <= (start or 0) < (math.inf if end is None else end):
+        raise MaskletError("--start must be 0 seconds or more, and --end later than that")
+
+
 @dataclass(frozen=True)
 class Settings:
     """The keyword arguments of `masklet.run` and `masklet.Pipeline`. A result records them."""
@@ -107,6 +117,9 @@ class Settings:
     """Follow just the objects in these boxes, both ways in time, with no detector."""
     fps: float | None = None
     """The rate of a folder's or an iterable's frames (24 by default). It overrides a file's own times."""
+    start: float | None = None
+    end: float | None = None
+    """Track only from `start` up to `end`, in seconds. Frames keep their numbers and times."""
     detector: str | os.PathLike[str] = "facebook/detr-resnet-50"
     segmenter: str | os.PathLike[str] = "facebook/sam2.1-hiera-tiny"
     classifier: str | os.PathLike[str] = "timm/resnet50.a1_in1k"
@@ -135,6 +148,7 @@ class Settings:
         if not 0 <= self.min_confidence <= 1:
             raise MaskletError(f"the minimum confidence must be from 0 to 1, not {self.min_confidence}")
         check_size(self.size)
+        check_times(self.fps, self.start, self.end)
         if not self.remember >= 0:
             raise MaskletError(f"remember must be 0 seconds or more, not {self.remember}")
 
@@ -160,6 +174,8 @@ class Options(TypedDict, total=False):
     max_objects: int | None
     boxes: Sequence[Boxed]
     fps: float | None
+    start: float | None
+    end: float | None
     detector: str | os.PathLike[str]
     segmenter: str | os.PathLike[str]
     classifier: str | os.PathLike[str]

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 import weakref
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,9 @@ BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE frames (frame INTEGER PRIMARY KEY, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT);
+CREATE TABLE frames (
+    frame INTEGER PRIMARY KEY, number INTEGER NOT NULL, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT
+);
 CREATE TABLE masks (
     frame INTEGER NOT NULL, tracklet INTEGER NOT NULL, counts TEXT NOT NULL, score REAL NOT NULL,
     origin TEXT NOT NULL, PRIMARY KEY (frame, tracklet)
@@ -105,13 +107,31 @@ class Store:
     def summaries(self) -> Iterator[tuple[int, bytes]]:
         return self._query("SELECT tracklet, summary FROM tracklets ORDER BY tracklet")
 
-    def masks(self, start: int, stop: int) -> dict[int, dict[int, Rle]]:
-        """Those of a range of frames, by tracklet and then by frame."""
-        meta, masks = self.meta, defaultdict[int, dict[int, Rle]](dict)
-        query = "SELECT tracklet, frame, counts FROM masks WHERE frame >= ? AND frame < ?"
-        for tracklet, frame, counts in self._query(query, start, stop):
-            masks[tracklet][frame] = Rle(counts, meta["height"], meta["width"])
-        return masks
+    @property
+    def last_shot(self) -> int:
+        return next(self._query("SELECT shot FROM frames ORDER BY frame DESC LIMIT 1"), [0])[0]
+
+    @property
+    def num_skipped(self) -> int:
+        """How many of the source's frames lie between those that are stored."""
+        ends = "SELECT number - frame FROM frames ORDER BY frame {} LIMIT 1"
+        return next(self._query(f"SELECT coalesce(({ends.format('DESC')}) - ({ends.format('ASC')}), 0)"))[0]
+
+    @property
+    def numbers(self) -> Sequence[int]:
+        """Each frame's, in the source."""
+        numbers = (number for (number,) in self._query("SELECT number FROM frames ORDER BY frame"))
+        return list(numbers) if self.num_skipped else range(first := next(numbers), first + self.num_frames)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return (meta := self.meta)["height"], meta["width"]
+
+    def rows(self, start: int, stop: int) -> Iterator[Row]:
+        """The masks of a range of frames, in order of frame, with each one's tracklet in place of a track."""
+        query = "SELECT * FROM masks WHERE frame >= ? AND frame < ? ORDER BY frame"
+        for frame, tracklet, counts, score, origin in self._query(query, start, stop):
+            yield Row(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
 
     def update(self, **meta: Any) -> None:
         with self._explained(), self._db:
@@ -119,17 +139,19 @@ class Store:
 
     def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
         """All of a window or none of it, so that a killed run can go on from the last one."""
-        frames = [(still.index, still.time, window.shot, still.name) for still in window.stills]
+        frames = [(s.index, s.number, s.time, window.shot, s.name) for s in window.stills]
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?)", frames)
+            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?)", frames)
             self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
             self.add_masks(pieces, **meta)
 
     def add_masks(self, pieces: Pieces, **meta: Any) -> None:
+        """A method sees square pixels, so its masks are fitted to the video's own."""
         masks = sorted(
-            (sighting.frame, tracklet, sighting.mask.encode().counts, sighting.score, sighting.origin.value)
+            (sighting.frame, tracklet, mask.encode().counts, sighting.score, sighting.origin.value)
             for tracklet, piece in pieces.items()
             for sighting in piece
+            if (mask := sighting.mask.resized(self.shape)).area
         )
         with self._explained(), self._db:
             self._db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
@@ -149,7 +171,7 @@ class Store:
         meta = self.meta
         if not meta.get("complete"):
             raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
-        height, width = meta["height"], meta["width"]
+        height, width = self.shape
         video = VideoInfo(
             meta["name"],
             height,
@@ -159,6 +181,8 @@ class Store:
             or None,
             Path(meta["source"]) if meta["source"] else None,
             meta["fingerprint"],
+            numbers if (numbers := self.numbers)[-1] >= len(numbers) else None,
+            own_times=not meta["settings"]["fps"],
         )
 
         def read(start: int, stop: int) -> Iterator[Row]:

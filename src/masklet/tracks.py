@@ -1,5 +1,6 @@
 """`Tracks`: the objects of one video, whether a method found them or a file of annotations lists them."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco
 
+from masklet.errors import MaskletError
 from masklet.masks import Rle
 
 if TYPE_CHECKING:
@@ -56,6 +58,8 @@ class VideoInfo:
     """Each frame's number in the source, if these are only some of its frames."""
     open_ended: bool = False
     """The file gave no length, so the frames stop at the last mask."""
+    own_times: bool = False
+    """Its times are those of the source file, whose sound therefore fits them."""
 
     @property
     def num_frames(self) -> int:
@@ -71,6 +75,11 @@ class VideoInfo:
 
     def frame_number(self, index: int) -> int:
         return self.frame_numbers[index] if self.frame_numbers else index
+
+    def frame_index(self, number: int) -> int | None:
+        """Of the source's frame with that number, if it is among these."""
+        index = bisect_left(self.frame_numbers, number) if self.frame_numbers else number
+        return index if index < self.num_frames and self.frame_number(index) == number else None
 
     def frame_stem(self, index: int) -> str:
         """What exports call a frame: its own file's stem, or else its number."""
@@ -128,6 +137,11 @@ class Frame:
     video: VideoInfo
     classes: tuple[str, ...]
     index: int
+    """Its place among the frames that were tracked."""
+    number: int
+    """Its place in the source. The two differ after a `start`, or where live frames were skipped."""
+    time: float
+    """Seconds since the source's first frame."""
     tracks: tuple[Track, ...]
     masks: tuple[Rle, ...]
     scores: tuple[float, ...]
@@ -144,11 +158,6 @@ class Frame:
 
     def __repr__(self) -> str:
         return f"Frame(index={self.index}, time={self.time:.3f}, ids={self.ids})"
-
-    @property
-    def time(self) -> float:
-        """Seconds since the video's first frame."""
-        return float(self.video.times[self.index])
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -231,6 +240,8 @@ class Tracks:
 
     def select(self, ids: Collection[int]) -> "Tracks":
         """The same video with only these tracks."""
+        if lacking := [id for id in ids if id not in self._tracks]:
+            raise MaskletError(f"{self.video.name} has no track {lacking[0]}")
         return self.with_tracks(self.classes, (self[id] for id in ids))
 
     def sample(self, indices: Sequence[int]) -> "Tracks":
@@ -297,4 +308,5 @@ class Tracks:
         _, ids, masks, scores, origins = zip(*shown, strict=True) if shown else ((),) * 5
         ignore = tuple([row.mask for row in rows if row.track is None])
         tracks = tuple([self._tracks[id] for id in ids])
-        return Frame(self.video, self.classes, index, tracks, masks, scores, origins, ignore)
+        when = index, self.video.frame_number(index), float(self.video.times[index])
+        return Frame(self.video, self.classes, *when, tracks, masks, scores, origins, ignore)

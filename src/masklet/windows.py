@@ -1,11 +1,11 @@
 """What a method sees and what it gives back: a window of frames in, pieces of tracklets out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from masklet.masks import Mask
-from masklet.pictures import Floats, Picture
+from masklet.pictures import Floats, Picture, resize, true_shape
 from masklet.tracks import Origin
 
 State = dict[str, Any]
@@ -20,6 +20,19 @@ class Still:
     time: float
     picture: Picture
     name: str | None = None
+    number: int | None = None
+    """Its place in the source, which is past its index if frames were left out."""
+    pixel_aspect: float = 1.0
+    """The width of a pixel over its height."""
+    latest: bool = False
+    """It is the newest that a live source has, so that a window must not wait for more."""
+
+    def squared(self) -> "Still":
+        """Stretched to its true proportions, as the networks are to see it."""
+        if self.pixel_aspect == 1:
+            return self
+        shape = true_shape(self.picture.shape, self.pixel_aspect)
+        return replace(self, picture=resize(self.picture, *shape), pixel_aspect=1.0)
 
 
 @dataclass(frozen=True)

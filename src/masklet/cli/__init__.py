@@ -2,12 +2,15 @@
 
 import logging
 import sys
+import warnings
 
 import typer
 
-from masklet.cli import exchanging, running, teaching, training
+from masklet.cli import drawing, exchanging, running, teaching, training
 from masklet.cli.printing import MessageHandler, complain
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, describe
+
+_INTERRUPTED = 130  # what Typer makes of Ctrl-C
 
 app = typer.Typer(
     help="Video instance segmentation: masks, lasting ids and classes for every object in a video.",
@@ -18,6 +21,8 @@ app.command()(running.demo)
 app.command()(running.run)
 app.command()(exchanging.export)
 app.command("eval")(exchanging.evaluate)
+app.command()(drawing.render)
+app.command()(drawing.redact)
 app.command()(training.train)
 app.command()(teaching.distill)
 app.command()(teaching.finetune)
@@ -28,14 +33,17 @@ def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("masklet")
     log.setLevel(logging.INFO)
     log.addHandler(handler := MessageHandler())
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # ours is lower, and has its own message
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         status = app(arguments or ["--help"], prog_name="masklet", standalone_mode=False)
+        if status == _INTERRUPTED:
+            complain("stopped; the same command goes on from here")
     except typer.TyperException as error:
         complain(error.format_message())
         status = error.exit_code
     except (MaskletError, OSError) as error:
-        complain(error)
+        complain(describe(error))
         status = 1
     finally:
         log.removeHandler(handler)

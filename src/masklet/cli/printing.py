@@ -9,7 +9,7 @@ from rich.console import Console
 
 if TYPE_CHECKING:
     from masklet.metrics import Report
-    from masklet.pipeline.running import Progress
+    from masklet.pipeline.plans import Progress
     from masklet.tracks import Tracks
 
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -24,10 +24,8 @@ class MessageHandler(logging.Handler):
         )
 
 
-def complain(error: object) -> None:
-    if isinstance(error, OSError) and error.filename:
-        error = f"{error.filename}: {error.strerror}"
-    _messages.print(f"masklet: {_plain(error)}", style="red")
+def complain(message: str) -> None:
+    _messages.print(f"masklet: {_plain(message)}", style="red")
 
 
 @contextmanager

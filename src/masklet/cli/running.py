@@ -1,15 +1,24 @@
 """The commands that track: `run` and `demo`."""
 
+import logging
+import signal
+from collections.abc import Iterator
+from functools import reduce
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from masklet.cli.printing import complain, print_tracks, progress_bar
+from masklet.cli.printing import complain, print_line, print_tracks, progress_bar
 from masklet.errors import MaskletError
-from masklet.settings import PRESETS, Settings
+from masklet.settings import PRESETS, Options, Settings
+
+if TYPE_CHECKING:
+    from masklet.pipeline.collecting import Batch, Outcome
+
+log = logging.getLogger(__name__)
 
 _DEFAULT = Settings()
 _NETWORKS = "Networks (a name on the Hugging Face hub, or a folder)"
@@ -23,10 +32,24 @@ Boxes = Annotated[
     Option("--box", metavar="FRAME:X0,Y0,X1,Y1:LABEL", help="Follow the object in this box. One for each."),
 ]
 MaxObjects = Annotated[int | None, Option(help="In a closed arena: never more ids than this.")]
+Fps = Annotated[float | None, Option(help="Frames a second; 24 for folders, a file's own times.")]
+
+
+def _seconds(text: str) -> float:
+    try:
+        return reduce(lambda larger, part: 60 * larger + part, map(float, text.split(":", 2)))
+    except ValueError:
+        raise BadParameter("expected seconds, or a time such as 1:30 or 1:02:30") from None
+
+
+Start = Annotated[float | None, Option(parser=_seconds, metavar="TIME", help="Begin here: 90, or 1:30.")]
+End = Annotated[float | None, Option(parser=_seconds, metavar="TIME", help="Stop before this time.")]
 
 
 def run(
-    inputs: Annotated[list[Path], Argument(help="Video files, folders of frames, or folders of either.")],
+    inputs: Annotated[
+        list[str], Argument(help="Video files, folders of frames, folders of either; or a URL or camera:0.")
+    ],
     output: Output,
     preset: Annotated[str, Option(help=", ".join(PRESETS) + ".")] = _DEFAULT.preset,
     classes: Annotated[str | None, Option(help="Keep only these classes, such as person,dog.")] = None,
@@ -38,10 +61,15 @@ def run(
     remember: Annotated[float, Option(help="Seconds for which a lost id can come back.")] = _DEFAULT.remember,
     max_objects: MaxObjects = None,
     boxes: Boxes = None,
-    fps: Annotated[float | None, Option(help="Frames a second; 24 for folders, a file's own times.")] = None,
+    start: Start = None,
+    end: End = None,
+    fps: Fps = None,
     overlay: Annotated[bool, Option(help="Write overlay.mp4.")] = True,
     overwrite: Overwrite = False,
     device: Device = "auto",
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread the videos over this Ray cluster.")
+    ] = None,
     detector: Annotated[str, Option(help="Finds boxes.", rich_help_panel=_NETWORKS)] = str(_DEFAULT.detector),
     segmenter: Annotated[str, Option(help="A SAM 2 model.", rich_help_panel=_NETWORKS)] = str(
         _DEFAULT.segmenter
@@ -58,11 +86,10 @@ def run(
     ] = None,
 ) -> None:
     """Find every object in videos, with its masks, a lasting id and a class."""
-    from masklet.pipeline import Pipeline
-    from masklet.video import find_videos
+    from masklet.pipeline.collecting import Batch
+    from masklet.video import Feed
 
-    pipeline = Pipeline(
-        device=device,
+    settings = Options(
         preset=preset,
         classes=classes.split(",") if classes else None,
         min_confidence=min_confidence,
@@ -72,6 +99,8 @@ def run(
         max_objects=max_objects,
         boxes=boxes or (),
         fps=fps,
+        start=start,
+        end=end,
         detector=detector,
         segmenter=segmenter,
         classifier=classifier,
@@ -80,24 +109,49 @@ def run(
         sampling=sampling,
         multi_scale=multi_scale,
     )
-    videos = find_videos(inputs)
-    if len(videos) > 1 and boxes:
-        raise MaskletError(f"a box belongs to one video, but there are {len(videos)}: run each by itself")
-    if len(videos) > 1:
-        pipeline.load()  # a fault in the settings is then reported once, and not for each video
-    failed = 0
+    batch = Batch(output, overlay, overwrite, device, settings)
+    if len(inputs) == 1 and ray is None and (feed := Feed.named(inputs[0])):
+        _follow(batch, inputs[0], feed.name)
+    else:
+        videos = batch.find(inputs, here=ray is None)
+        _report(_here(batch, videos) if ray is None else batch.spread(videos, ray), len(videos))
+
+
+def _follow(batch: "Batch", address: str, name: str) -> None:
+    """Until the feed ends, or a user or a service manager stops us."""
+    log.info("Tracking %s; Ctrl-C stops it and keeps the result", name)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress_bar(name) as progress:
+            tracks = batch.pipeline.run(
+                address, batch.output, name=name, overwrite=batch.overwrite, progress=progress
+            )
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print_tracks(tracks, batch.output / name)
+
+
+def _here(batch: "Batch", videos: dict[str, Path]) -> Iterator["Outcome"]:
     for name, path in videos.items():
-        try:
-            with progress_bar(name) as progress:
-                tracks = pipeline.run(
-                    path, output, name=name, overlay=overlay, overwrite=overwrite, progress=progress
-                )
-            print_tracks(tracks, output / name)
-        except MaskletError as error:
-            complain(error)
-            failed += 1
-    if failed and len(videos) > 1:
-        complain(f"{failed} of {len(videos)} videos failed")
+        with progress_bar(name) as progress:
+            outcome = batch.attempt(name, path, progress)
+        yield outcome
+
+
+def _report(outcomes: Iterator["Outcome"], total: int) -> None:
+    skipped, failed = 0, []
+    for outcome in outcomes:
+        skipped += outcome.skipped
+        if not outcome.error:
+            print_tracks(outcome.tracks, outcome.folder)
+        else:
+            failed.append(name := outcome.folder.name)
+            complain(outcome.error if total == 1 or name in outcome.error else f"{name}: {outcome.error}")
+    if total > 1:
+        tracked = total - skipped - len(failed)
+        print_line(f"{total} videos: {tracked} tracked, {skipped} finished already, {len(failed)} failed")
+    if failed and total > 1:
+        complain(f"{len(failed)} of {total} videos failed: {', '.join(failed)}")
     if failed:
         raise typer.Exit(1)
 
@@ -106,7 +160,7 @@ def demo(
     output: Output = Path("masklet-demo"), overwrite: Overwrite = False, device: Device = "auto"
 ) -> None:
     """Track a ten-second street scene, so that you need no video of your own."""
-    run([demo_video()], output, overwrite=overwrite, device=device)
+    run([str(demo_video())], output, overwrite=overwrite, device=device)
     print(f"Play {output / 'bikes' / 'overlay.mp4'} to see the result.")
 
 

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 
 from masklet.cli import training as shared
 from masklet.cli.printing import print_line, print_table, progress_bar
-from masklet.cli.running import Boxes, Device, MaxObjects
+from masklet.cli.running import Boxes, Device, Fps, MaxObjects
 from masklet.settings import LABEL_FRAMES, STAGES, Settings
 
 _TEACHER = "The teacher"
@@ -35,7 +35,7 @@ def distill(
     ] = None,
     detector: Annotated[str, Option(help="As for run.", rich_help_panel=_TEACHER)] = str(Settings.detector),
     segmenter: Annotated[str, Option(help="As for run.", rich_help_panel=_TEACHER)] = str(Settings.segmenter),
-    fps: Annotated[float | None, Option(help="Frames a second; 24 for folders, a file's own times.")] = None,
+    fps: Fps = None,
     size: shared.Size = None,
     seed: shared.Seed = 0,
     device: Device = "auto",

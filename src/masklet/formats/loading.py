@@ -1,6 +1,7 @@
 """Telling which format a path holds, and reading it."""
 
 import gc
+import logging
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -8,12 +9,14 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, missing
 from masklet.formats import coco, cvat, davis, mots, voc, ytvis
 from masklet.formats.reading import at, parse_json
 from masklet.store import FILE_NAME, Store
 from masklet.tracks import Tracks
 from masklet.video.folders import list_files, visible
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -74,7 +77,7 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     """
     path = Path(path)
     if not path.exists():
-        raise MaskletError(f"{path} does not exist")
+        raise missing(path)
     if path.is_dir():
         if stores := find_stores(path):
             return Videos({name: partial(_read_store, store) for name, store in stores.items()})
@@ -96,7 +99,10 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
 
 
 def _read_store(path: Path) -> Tracks:
-    return Store.open(path).tracks()
+    store = Store.open(path)
+    if damage := store.meta.get("damage"):
+        log.warning("%s holds only a part of its video: %s", path.parent, damage)
+    return store.tracks()
 
 
 def _folders_in(path: Path) -> list[Path]:

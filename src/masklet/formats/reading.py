@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from masklet.errors import MaskletError, first_line
 from masklet.masks import Rle
 from masklet.tracks import DEFAULT_FPS, Row, Track, Tracks, VideoInfo
+from masklet.video.entries import MAX_SIDE
 
-MAX_SIDE = 16_384
 MAX_FRAMES = 10_000_000
 
 

@@ -31,7 +31,7 @@ def write_objects(videos: Sequence[Tracks], path: Path) -> None:
 
 def _mask_rows(tracks: Tracks) -> Iterator[list[object]]:
     for frame in tracks.frames():
-        when = tracks.video.frame_number(frame.index), round(frame.time, 6)
+        when = frame.number, round(frame.time, 6)
         for track, rle, score, origin in zip(
             frame.tracks, frame.masks, frame.scores, frame.origins, strict=True
         ):
@@ -45,7 +45,7 @@ def _object_row(tracks: Tracks, track: Track) -> list[object]:
     for index in (track.first_frame, track.last_frame):
         (frame,) = tracks.select([track.id]).frames(index, index + 1)
         centroid = (round(value, 2) for value in frame.masks[0].decode().centroid)
-        ends += [tracks.video.frame_number(index), round(frame.time, 6), *centroid]
+        ends += [frame.number, round(frame.time, 6), *centroid]
     return [*_who(track), track.num_frames, *ends, _text(tracks.video.name)]
 
 

@@ -1,7 +1,7 @@
 """A closed arena: when there are at most so many objects, whatever turns up must be one of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ class Stay:
     """The frames in which a chain stands for one of the objects."""
 
     chain: Chain
+    tracklets: Sequence[int]
+    """Those of the chain that may have frames in it."""
     start: NDArray[np.float64]
     end: NDArray[np.float64]
     """Its first and last (frame, time, shot, x0, y0, x1, y1)."""
@@ -43,7 +45,7 @@ def confine(chains: Sequence[Chain], tracklets: Mapping[int, Summary], most: int
     handed on from there, forwards and then backwards.
     """
     if len(chains) <= most:
-        whole = (Stay(chain, chain.summary.head[0], chain.summary.tail[-1]) for chain in chains)
+        whole = (Stay(c, list(c.strengths), c.summary.head[0], c.summary.tail[-1]) for c in chains)
         return [[stay] for stay in sorted(whole, key=lambda stay: stay.first_frame)]
     stays = _admit([stay for chain in chains for stay in _unbroken(chain, tracklets)], most)
     fullest = _fullest(stays)
@@ -72,14 +74,12 @@ def confine(chains: Sequence[Chain], tracklets: Mapping[int, Summary], most: int
 
 def _unbroken(chain: Chain, tracklets: Mapping[int, Summary]) -> Iterator[Stay]:
     """A chain holds no id while its object is hidden: what shows meanwhile may be that very object."""
-    first, *rest = (tracklets[tracklet] for tracklet in chain.strengths)
-    start, end = first.head[0], first.tail[-1]
-    for piece in rest:
-        if piece.first_frame > end[0] + 1:
-            yield Stay(chain, start, end)
-            start = piece.head[0]
-        end = piece.tail[-1]
-    yield Stay(chain, start, end)
+    runs: list[list[int]] = []
+    for id in chain.strengths:
+        if not runs or tracklets[id].first_frame > tracklets[runs[-1][-1]].last_frame + 1:
+            runs.append([])
+        runs[-1].append(id)
+    return (Stay(chain, run, tracklets[run[0]].head[0], tracklets[run[-1]].tail[-1]) for run in runs)
 
 
 def _admit(stays: Sequence[Stay], most: int) -> list[Stay]:
@@ -98,7 +98,7 @@ def _admit(stays: Sequence[Stay], most: int) -> list[Stay]:
         if 4 * (end - start) >= stay.length:
             present[start:end] += 1
             admitted.append(
-                Stay(stay.chain, np.append(start, stay.start[1:]), np.append(end - 1, stay.end[1:]))
+                replace(stay, start=np.append(start, stay.start[1:]), end=np.append(end - 1, stay.end[1:]))
             )
     return sorted(admitted, key=lambda stay: stay.first_frame)
 

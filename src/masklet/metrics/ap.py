@@ -1,15 +1,15 @@
 """YouTube-VIS's average precision and recall (Yang et al., 2019): COCO's, with IoU over whole tracks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco
 
-from masklet.masks import Rle
 from masklet.metrics.overlaps import Bools, Numbers
-from masklet.tracks import Tracks
+from masklet.tracks import Frame, Track, Tracks
 
 # Both grids divide their interval, as the official code does: repeated addition gives other floats.
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -33,21 +33,20 @@ class Ranking:
     @classmethod
     def by_class(cls, truth: Tracks, predicted: Tracks, names: Mapping[str, str]) -> Iterator["Ranking"]:
         """`names` gives the truth's class for each of the predictions'."""
-        trues, tracks = (list(map(_Tube, side.masks_by_track().values())) for side in (truth, predicted))
-        listed = defaultdict(list)
-        for track, tube in zip(predicted, tracks, strict=True):
+        volumes, listed = _Volumes(truth, predicted), defaultdict(list)
+        for track in predicted:
             for label, score in track.benchmark_scores.items():
-                listed[names.get(label)].append((score, tube))
+                listed[names.get(label)].append((score, track))
         for label in truth.classes:
-            ours = [(track, tube) for track, tube in zip(truth, trues, strict=True) if track.label == label]
+            ours = [track for track in truth if track.label == label]
             best = sorted(listed[label], key=lambda entry: -entry[0])[:_MAX_PREDICTIONS]
             if ours or best:
-                ious = _track_ious([tube for _, tube in best], [tube for _, tube in ours])
-                crowd = np.array([track.crowd for track, _ in ours], bool)
-                true_areas = np.array([tube.mean_area if t.area is None else t.area for t, tube in ours])
-                areas = np.array([tube.mean_area for _, tube in best])
-                scores = np.array([score for score, _ in best])
-                yield cls(label, scores, *_match(ious, crowd, true_areas, areas))
+                ious = np.array([volumes.iou(track.id, true.id) for _, track in best for true in ours])
+                crowd = np.array([track.crowd for track in ours], bool)
+                true_areas = [_mean_area(t, volumes.true) if t.area is None else t.area for t in ours]
+                areas = np.array([_mean_area(track, volumes.predicted) for _, track in best])
+                matched = _match(ious.reshape(len(best), len(ours)), crowd, np.array(true_areas), areas)
+                yield cls(label, np.array([score for score, _ in best]), *matched)
 
     @staticmethod
     def figures(parts: "list[Ranking]") -> dict[str, float]:
@@ -69,38 +68,39 @@ class Ranking:
         return {name: 100 * float(value) for name, value in (precisions | recalls).items()}
 
 
-class _Tube:
-    """A track's masks, as pycocotools takes them, and their areas, by frame."""
+class _Volumes:
+    """By id, each track's pixels over all frames, and those that two share. One pass holds no masks."""
 
-    def __init__(self, masks: Mapping[int, Rle]) -> None:
-        encoded = [mask.to_coco() for mask in masks.values()]
-        batches = (encoded[start : start + 255] for start in range(0, len(masks), 255))  # its limit
-        areas = [area for batch in batches for area in coco.area(batch).tolist()]
-        self.masks = dict(zip(masks, encoded, strict=True))
-        self.areas = dict(zip(masks, areas, strict=True))
-        self.volume = sum(areas)
-        self.mean_area = self.volume / max(len(areas), 1)
-
-    def may_match(self, other: "_Tube") -> bool:
-        """Whether the areas alone allow an IoU of a half."""
-        most = sum(min(area, other.areas.get(frame, 0)) for frame, area in self.areas.items())
-        return 3 * most >= self.volume + other.volume
-
-
-def _track_ious(tubes: Sequence[_Tube], trues: Sequence[_Tube]) -> Numbers:
-    """(predicted, true): the shared pixels of all frames over the joint ones, where that may be a match."""
-    ious = np.zeros((len(tubes), len(trues)))
-    for column, true in enumerate(trues):
-        shared = [0] * len(tubes)
-        possible = [row for row, tube in enumerate(tubes) if tube.may_match(true)]
-        for frame, mask in true.masks.items():
-            if rows := [row for row in possible if frame in tubes[row].masks]:
+    def __init__(self, truth: Tracks, predicted: Tracks) -> None:
+        self.true, self.predicted, self._shared = Counter[int](), Counter[int](), Counter[tuple[int, int]]()
+        for true, frame in zip(truth.frames(), predicted.frames(), strict=True):
+            trues, _ = _added(true, self.true)
+            masks, areas = _added(frame, self.predicted)
+            if trues and masks:
                 # Against a crowd, pycocotools gives the share of each mask that lies inside.
-                shares = coco.iou([tubes[row].masks[frame] for row in rows], [mask], [1]).tolist()
-                for row, (share,) in zip(rows, shares, strict=True):
-                    shared[row] += round(share * tubes[row].areas[frame])
-        ious[:, column] = [n / max(t.volume + true.volume - n, 1) for n, t in zip(shared, tubes, strict=True)]
-    return ious
+                shares = coco.iou(masks, trues, [1] * len(trues)).tolist()
+                for track, area, row in zip(frame.tracks, areas, shares, strict=True):
+                    for other, share in zip(true.tracks, row, strict=True):
+                        if share:
+                            self._shared[track.id, other.id] += round(share * area)
+
+    def iou(self, id: int, true_id: int) -> float:
+        shared = self._shared[id, true_id]
+        return shared / max(self.predicted[id] + self.true[true_id] - shared, 1)
+
+
+def _added(frame: Frame, volumes: Counter[int]) -> tuple[list[Any], list[int]]:
+    """Its masks as pycocotools takes them, and their areas."""
+    masks = [mask.to_coco() for mask in frame.masks]
+    batches = (masks[start : start + 255] for start in range(0, len(masks), 255))  # its limit
+    areas = [area for batch in batches for area in coco.area(batch).tolist()]
+    for track, area in zip(frame.tracks, areas, strict=True):
+        volumes[track.id] += area
+    return masks, areas
+
+
+def _mean_area(track: Track, volumes: Counter[int]) -> float:
+    return volumes[track.id] / max(track.num_frames, 1)
 
 
 def _match(ious: Numbers, crowd: Bools, true_areas: Numbers, areas: Numbers) -> tuple[Bools, Bools, Numbers]:

@@ -1,5 +1,6 @@
 """Finding boxes, with any detection checkpoint of transformers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -50,6 +51,8 @@ class Detector:
         )
         self.batch_size = 1 if device == "cpu" else 8
         self.labels: list[str] = checkpoint.card["labels"]
+        self.capacity = math.inf
+        """How many boxes it can give for a frame. It is known after the first."""
         softmax = checkpoint.card["architecture"] in _SOFTMAX_HEADS
         self._believable = _BELIEVABLE_SOFTMAX if softmax else _BELIEVABLE_SIGMOID
 
@@ -58,6 +61,7 @@ class Detector:
         height, width = pictures[0].shape[:2]
         shape = self.input_shape(height, width)
         outputs = self._graph(shape)(np.stack([resize(picture, *shape) for picture in pictures]))
+        self.capacity = outputs[0].shape[1]
         return [self._read(output, height, width) for output in zip(*outputs, strict=True)]
 
     def _read(self, output: Sequence[Floats], height: int, width: int) -> Detections:

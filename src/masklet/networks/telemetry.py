@@ -3,6 +3,9 @@
 import os
 import sys
 from types import ModuleType
+from typing import Any
+
+from masklet.errors import MaskletError
 
 
 def quiet_openvino() -> ModuleType:
@@ -25,3 +28,13 @@ def quiet_hub() -> ModuleType:
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     return huggingface_hub
+
+
+def quiet_ray() -> Any:
+    """Ray, with its usage reports off in this process and in any that it starts."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise MaskletError('--ray needs Ray: in a clone, run pip install ".[ray]"') from None
+    return ray

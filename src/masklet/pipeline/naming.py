@@ -58,10 +58,10 @@ def _spans(id: int, stays: Sequence[Stay], tracklets: Mapping[int, Summary]) -> 
     latest = None
     for stay in stays:
         free = stay.first_frame
-        for tracklet, strength in stay.chain.strengths.items():
+        for tracklet in stay.tracklets:
             first = max(tracklets[tracklet].first_frame, free)
             last = min(tracklets[tracklet].last_frame, stay.last_frame)
             if first <= last:
-                into = strength if latest is stay.chain else 0.0
+                into = stay.chain.strengths[tracklet] if latest is stay.chain else 0.0
                 yield Span(id, tracklet, first, last, into if latest else None)
                 free, latest = last + 1, stay.chain

@@ -1,19 +1,48 @@
 """A result's folder: what may be reused or replaced, and the files drawn from its store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from masklet.drawing import write_styled
 from masklet.errors import MaskletError
-from masklet.files import replacing
+from masklet.files import SCRATCH, replacing
 from masklet.formats import tables
-from masklet.render import write_overlay
 from masklet.store import FILE_NAME, Store
 from masklet.tracks import Tracks
 from masklet.video import Video
 
 _TABLES = {"tracks.csv": tables.write_masks, "objects.csv": tables.write_objects}
-_OVERLAY = "overlay.mp4"
+_OVERLAY, _LOCK = "overlay.mp4", ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock however its holder ends. Folders that come to hold no result go again."""
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (lock := FileLock(folder / _LOCK, thread_local=False)).acquire(timeout=1)
+    except Timeout:
+        raise MaskletError(f"another run is writing {folder}") from None
+    try:
+        for litter in folder.glob(SCRATCH):
+            litter.unlink()
+        yield
+    finally:
+        lock.release()
+        if made and not (folder / FILE_NAME).exists():
+            with suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
+                for each in made:
+                    each.rmdir()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / FILE_NAME).exists() and Store.open(folder / FILE_NAME).meta.get("complete", False)
 
 
 def reusable(folder: Path, video: Video, settings: dict[str, Any]) -> Store | None:
@@ -42,11 +71,15 @@ def create(folder: Path | None, meta: dict[str, Any]) -> Store:
     return Store.create(folder / FILE_NAME, meta)
 
 
-def write_files(folder: Path, tracks: Tracks, video: Video | None, advance: Callable[[], None]) -> None:
-    """Write whichever of the tables and, given the video, the overlay are missing."""
+def write_tables(folder: Path, tracks: Tracks) -> None:
+    """Those that are missing."""
     for name, write in _TABLES.items():
         if not (folder / name).exists():
             with replacing(folder / name) as scratch:
                 write([tracks], scratch)
-    if video and not (folder / _OVERLAY).exists():
-        write_overlay(tracks, video, folder / _OVERLAY, advance)
+
+
+def write_overlay(folder: Path, tracks: Tracks, video: Video, advance: Callable[[], None]) -> None:
+    """If it is missing."""
+    if not (folder / _OVERLAY).exists():
+        write_styled(tracks, (still.picture for still in video.stills()), folder / _OVERLAY, advance)

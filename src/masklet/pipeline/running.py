@@ -2,35 +2,30 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import chain, count
 from pathlib import Path
 from typing import Any, Unpack
 
-from masklet.ahead import read_ahead
 from masklet.errors import MaskletError
 from masklet.hevis import Config, Hevis
-from masklet.linking import Summary
 from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Memory, Segmenter, choose_device
-from masklet.pipeline import prompting, results
+from masklet.pipeline import results
 from masklet.pipeline.describing import Describer
-from masklet.pipeline.naming import make_tracks
-from masklet.settings import PRESETS, Options, Settings
-from masklet.staged import Prompted, Staged
-from masklet.store import Span, Store
-from masklet.tracks import Track, Tracks
-from masklet.video import Source, Video, open_video, split_windows
+from masklet.pipeline.plans import Linked, Plan, Progress, counter
+from masklet.pipeline.prompting import Followed
+from masklet.pipeline.recording import Recording
+from masklet.pipeline.streaming import Stream
+from masklet.settings import NETWORKS, PRESETS, Options, Settings
+from masklet.staged import Staged
+from masklet.tracks import Tracks
+from masklet.video import Source, open_video
 from masklet.vocabulary import Vocabulary, class_names, find_class
-from masklet.windows import Method, Pieces, Window
+from masklet.windows import Method
 
 log = logging.getLogger(__name__)
 
 _OVER_CONFIG = ("size", "sampling", "multi_scale")  # the settings that override a model's own
-
-Progress = Callable[[str, int, int | None], None]
-"""Called after each frame with the stage (such as "tracking"), frames done, and frames expected."""
 
 
 def run(
@@ -49,6 +44,19 @@ def run(
     return pipeline.run(source, output, name=name, overlay=overlay, overwrite=overwrite, progress=progress)
 
 
+def stream(
+    source: Source,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    **settings: Unpack[Options],
+) -> Stream:
+    """As `run`, but iterating gives each frame's objects soon after the frame, with provisional ids."""
+    return Pipeline(device=device, **settings).stream(source, output, name=name, overwrite=overwrite)
+
+
 class Pipeline:
     """The networks, loaded once for any number of videos. No video's result depends on another's."""
 
@@ -61,7 +69,7 @@ class Pipeline:
 
     def load(self) -> None:
         """Check the settings and fetch the networks now, rather than at the first video."""
-        _ = self.record, self.method, self._prompts or self._describer
+        _ = self.record, self._plan()
 
     def run(
         self,
@@ -73,98 +81,65 @@ class Pipeline:
         overwrite: bool = False,
         progress: Progress | None = None,
     ) -> Tracks:
-        """Track a video file, a folder of frames, or any iterable of RGB frames.
+        """Track a video file, a folder of frames, a stream's URL, `camera:N`, or any iterable of RGB frames.
 
         With `output`, the result is kept in `output/name`. One that is there already is returned or
         resumed if it has the same video and settings, and otherwise refused unless `overwrite` is set.
-        The overlay is a second pass, so an iterable that is not a sequence gets none.
+        The overlay is a second pass, so what can be read only once gets none. Ctrl-C ends a live source.
         """
-        video = open_video(source, name, self.settings.fps)
-        folder = None if output is None else Path(output, video.name)
-        store = results.reusable(folder, video, self.record) if folder and not overwrite else None
-        if store and store.meta.get("complete"):
-            log.info("%s is finished already, with these settings", folder)
-        else:
-            store = self._track(video, store, folder, progress)
-        if video.path and store.meta["source"] != (place := str(video.path.resolve())):
-            store.update(source=place)  # the video has moved
-        tracks = store.tracks()
-        if folder:
-            advance = _counter(progress, "drawing", tracks.video.num_frames)
-            results.write_files(folder, tracks, video if overlay and video.repeatable else None, advance)
+        with self._recording(source, output, name, overwrite) as recording:
+            video, folder = recording.video, recording.folder
+            if recording.finished:
+                log.info("%s is finished already, with these settings", folder)
+            else:
+                recording.complete(self._plan(), progress)
+            store = recording.store
+            if video.path and store.meta["source"] != (place := str(video.path.resolve())):
+                store.update(source=place)  # the video has moved
+            tracks = store.tracks()
+            if folder:
+                results.write_tables(folder, tracks)
+            if folder and overlay and video.repeatable:
+                results.write_overlay(
+                    folder, tracks, video, counter(progress, "drawing", tracks.video.num_frames)
+                )
         if damage := store.meta["damage"]:
             raise MaskletError(damage + (f"; {folder} holds the tracks up to there" if folder else ""))
         if missing := [c for c in self._classes or () if all(track.label != c for track in tracks)]:
             log.warning("%s: found no %s", video.name, " and no ".join(missing))
         return tracks
 
-    def _track(
-        self, video: Video, store: Store | None, folder: Path | None, progress: Progress | None
-    ) -> Store:
-        damage: list[str] = []
-        stills = video.stills(on_damage=damage.append)
-        lead_up = prompting.lead_up(stills, self._prompts, video.name) if self._prompts else None
-        windows: Iterator[Window] = split_windows(chain(lead_up or (), stills))
-        if video.path:  # a caller's own iterable may not like another thread
-            windows = read_ahead(windows)
-        # Nothing on disk changes until the video has given frames and the networks have loaded.
-        first = next(windows)
-        self.load()
-        height, width = first.stills[0].picture.shape[:2]
-        store = store or results.create(
-            folder,
-            {
-                "name": video.name,
-                "source": video.path and str(video.path.resolve()),
-                "fingerprint": video.fingerprint,
-                "height": height,
-                "width": width,
-                "settings": self.record,
-                "classes": self.vocabulary.classes,
-            },
-        )
-        windows = chain(iter([first]), windows)
-        del first
-        if lead_up:
-            advance = _counter(progress, "tracing back", len(lead_up))
-            prompting.trace_back(self.method, lead_up, self._prompts, store, advance)
-        advance = _counter(progress, "tracking", video.num_frames_hint)
-        state, stored = store.meta.get("state"), store.num_frames
-        for window in windows:
-            if window.stills[0].index < stored:
-                for _ in window.stills:
-                    advance()
-                continue
-            pieces, state = self.method.track(window, state, advance)
-            summaries = {} if self._prompts else dict(self._summaries(window, pieces, store))
-            store.add_window(window, pieces, summaries, state=state)
-        store.finish(*self._tracks(store), damage=next(iter(damage), None))
-        return store
+    def stream(
+        self,
+        source: Source,
+        output: str | os.PathLike[str] | None = None,
+        *,
+        name: str | None = None,
+        overwrite: bool = False,
+    ) -> Stream:
+        return Stream(self._recording(source, output, name, overwrite), self._plan, self.settings.remember)
 
-    def _summaries(self, window: Window, pieces: Pieces, store: Store) -> Iterator[tuple[int, bytes]]:
-        for tracklet, piece in pieces.items():
-            summary = self._describer(window, piece, len(self.method.labels))
-            earlier = store.summary(tracklet)
-            yield tracklet, (Summary.from_bytes(earlier) + summary if earlier else summary).to_bytes()
+    def _recording(
+        self, source: Source, output: str | os.PathLike[str] | None, name: str | None, overwrite: bool
+    ) -> Recording:
+        video = open_video(source, name, self.settings.fps, self.settings.start, self.settings.end)
+        return Recording(video, None if output is None else Path(output, video.name), self.record, overwrite)
 
-    def _tracks(self, store: Store) -> tuple[list[Track], list[Span]]:
-        settings, classes = self.settings, self._classes or self.vocabulary.classes
+    def _plan(self) -> Plan:
+        kept = self._classes or self.vocabulary.classes
         if self._prompts:
-            return prompting.prompted_tracks(self._prompts, classes, store)
-        tracklets = {tracklet: Summary.from_bytes(data) for tracklet, data in store.summaries()}
-        rules = settings.min_confidence, settings.remember, store.num_frames, settings.max_objects
-        return make_tracks(tracklets, self.vocabulary, classes, *rules)
+            return Followed(self._memory, self._prompts, self.vocabulary.classes, kept)
+        return Linked(self.method, self._describer, kept, self.settings)
 
     @cached_property
     def method(self) -> Method:
-        if self._prompts:
-            memory = Memory(
-                os.fspath(self.settings.segmenter), self._size, self._preset.memories, self.device
-            )
-            return Prompted(memory, self._prompts)
         if self.settings.model is not None:
             return Hevis.load(Path(self.settings.model), self._model, self.device)
         return Staged(self.detector, self.segmenter, self._preset)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(os.fspath(self.settings.segmenter), self._size, self._preset.memories, self.device)
 
     @cached_property
     def _model(self) -> Config:
@@ -209,12 +184,7 @@ class Pipeline:
         record |= {"size": self._size, "boxes": list(map(str, self._prompts)) or None}
         if self.settings.model is not None:
             record |= {name: getattr(self._model, name) for name in _OVER_CONFIG}
-        for role in ("detector", "segmenter", "classifier", "reid", "model"):
+        for role in NETWORKS:
             if name := getattr(self.settings, role):
                 record[role] = Checkpoint(os.fspath(name), role).identity
         return {name: value for name, value in record.items() if name not in self.settings.inapplicable}
-
-
-def _counter(progress: Progress | None, stage: str, total: int | None) -> Callable[[], None]:
-    done = count(1)
-    return lambda: progress(stage, next(done), total) if progress else None

@@ -5,5 +5,6 @@ Its classifier and its merging by appearance serve every method, so they are in 
 
 from masklet.staged.method import Staged
 from masklet.staged.prompted import Prompted
+from masklet.staged.sweeping import Sweep
 
-__all__ = ["Prompted", "Staged"]
+__all__ = ["Prompted", "Staged", "Sweep"]

@@ -75,8 +75,6 @@ class Motion:
     def _painted(masks: list[Mask], like: Picture) -> NDArray[np.uint8]:
         canvas = np.zeros(like.shape[:2], np.uint8)
         for mask in masks:
-            scale = np.divide(like.shape[:2], mask.frame_shape)[::-1]
-            to_canvas = np.column_stack([np.diag(scale), scale * (mask.x, mask.y)])
-            patch = mask.patch.view(np.uint8)
-            canvas[cv2.warpAffine(patch, to_canvas, like.shape[1::-1], flags=cv2.INTER_NEAREST) > 0] = 1
+            small = mask.resized(like.shape[:2])
+            crop(canvas, small.box)[small.patch] = 1
         return canvas

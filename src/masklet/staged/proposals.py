@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from masklet.errors import MaskletError
 from masklet.masks import Mask
 from masklet.networks import Detections, View
 from masklet.pictures import Floats, box_ious
+from masklet.settings import MAX_IN_FRAME
 
 SURE = 0.8
 """A detection this confident is worth more keyframes."""
@@ -16,7 +18,6 @@ STRONG = 0.5
 WEAK = 0.06
 """One this confident may only continue a tracklet."""
 MIN_AREA = 16
-MAX_BOXES = 100
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ def choose_boxes(found: Detections, expected: Sequence[Mask]) -> Detections:
             chosen[overlaps.argmax()] = True
     found = found[chosen]
     repeats = np.tril(box_ious(found.boxes, found.boxes) > 0.85, -1).any(1)
-    return found[np.flatnonzero(~repeats)[:MAX_BOXES]]
+    if (count := np.count_nonzero(~repeats)) > MAX_IN_FRAME:
+        raise MaskletError(f"a frame shows {count} objects, above the limit of {MAX_IN_FRAME}")
+    return found[np.flatnonzero(~repeats)]
 
 
 def segment(view: View, boxes: Floats, expected: Sequence[Mask]) -> list[Mask]:

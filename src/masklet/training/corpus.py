@@ -17,10 +17,10 @@ from PIL import Image
 
 from masklet.errors import MaskletError
 from masklet.files import replacing
-from masklet.pictures import Floats, Picture, crop, network_shape, resize
+from masklet.pictures import Floats, Picture, crop, network_shape, resize, true_shape
 from masklet.tracks import Frame, Tracks
 from masklet.training.datasets import DataSet
-from masklet.video import read_frames
+from masklet.video import pixel_aspect, read_frames
 from masklet.video.folders import list_files
 
 Ids = NDArray[np.int16]
@@ -64,7 +64,9 @@ class Corpus:
                 raise MaskletError(f"{tracks.video.name} has more than the limit of {_MAX_OBJECTS:,} objects")
             if objects or keep_empty:
                 video, extents = tracks.video, tuple((t.first_frame, t.last_frame) for t in objects)
-                shape = network_shape(video.height, video.width, size)
+                shape = network_shape(
+                    *true_shape((video.height, video.width), pixel_aspect(video.source)), size
+                )
                 kinds = tuple(indices[track.label] for track in objects)
                 ids = {track.id: -1 for track in kept} | {t.id: n for n, t in enumerate(objects, 1)}
                 reel = Reel(folder / str(number), video.num_frames, shape, kinds, extents)

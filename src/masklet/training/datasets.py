@@ -17,8 +17,8 @@ from masklet.formats.loading import NoAnnotationsError, load_all
 from masklet.formats.reading import even_times
 from masklet.tracks import NO_CLASS, Tracks
 from masklet.video import open_video
+from masklet.video.finding import VIDEO_SUFFIXES
 from masklet.video.folders import list_files, visible
-from masklet.video.sources import VIDEO_SUFFIXES
 from masklet.vocabulary import VOCABULARIES, class_names, find_class, translation
 
 UNKNOWN = -1
@@ -192,6 +192,6 @@ def _with_source(tracks: Tracks, source: Path) -> Tracks:
                 )
             tracks = shown.with_video(replace(shown.video, frame_names=footage.frame_names))
         else:
-            tracks = fitted(tracks, replace(tracks.video, times=even_times(sum(1 for _ in footage.stills()))))
+            tracks = fitted(tracks, replace(tracks.video, times=even_times(footage.count())))
             tracks = tracks.with_video(replace(tracks.video, frame_numbers=None))
     return tracks.with_video(replace(tracks.video, source=source))

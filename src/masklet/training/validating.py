@@ -6,11 +6,11 @@ from itertools import takewhile
 
 import numpy as np
 
+from masklet.drawing.overlay import draw
 from masklet.formats.reading import Draft, assemble, even_times
 from masklet.masks import Mask
 from masklet.metrics import score
 from masklet.pictures import Picture
-from masklet.render.overlay import draw
 from masklet.tracks import NO_CLASS, Tracks, VideoInfo
 from masklet.training.corpus import Reel
 from masklet.training.datasets import evenly

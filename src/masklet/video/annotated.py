@@ -14,6 +14,8 @@ def read_frames(info: VideoInfo) -> Iterator[Picture]:
     """One for each of its frames, provided that the footage is still there, the same and of the same size."""
     if info.source is None:
         raise MaskletError(f"the pictures of {info.name} are needed, but its tracks don't say where they are")
+    if not info.source.exists():
+        raise MaskletError(f"the video of {info.name} is no longer at {info.source}")
     if info.fingerprint and open_video(info.source).fingerprint != info.fingerprint:
         raise MaskletError(f"{info.source} has changed since its tracks were made")
     if info.frame_names and info.source.is_dir() and not info.fingerprint:
@@ -47,7 +49,9 @@ def _numbered(info: VideoInfo, source: Path) -> Iterator[Picture]:
     if stems and all(map(str.isdecimal, stems)) and int(stems[-1]) - int(stems[0]) >= len(stems):
         numbers = numbers or list(map(int, stems))
     whole = not (numbers or info.open_ended or info.fingerprint)
-    stills = open_video(source).stills()
+    stills = open_video(source).stills(
+        only=numbers and (numbers if isinstance(numbers, range) else set(numbers))
+    )
     for number in numbers or range(info.num_frames):
         if not (still := next((still for still in stills if still.index == number), None)):
             raise MaskletError(f"{source} ends before frame {number}, which {info.name} has")

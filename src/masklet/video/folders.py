@@ -1,8 +1,9 @@
 """Reading a folder of pictures as the frames of a video."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, first_line
 from masklet.pictures import Picture
+from masklet.video.entries import check_frame_size
 
 PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -42,18 +44,24 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
 
 
 def read_pictures(paths: Sequence[Path]) -> Iterator[Picture]:
-    """Upright RGB. Frames deeper than 8 bits share one intensity range, taken from a sample of them."""
-    limits = None
-    for path in paths:
-        image = _upright(path)
-        if image.mode.startswith(("I", "F")):
-            limits = limits or _intensity_range(paths[:: max(len(paths) // 32, 1)])
-            image = Image.fromarray(np.interp(np.asarray(image), limits, (0, 255)).round().astype(np.uint8))
-        yield np.asarray(image.convert("RGB"))
+    return map(picture_reader(paths), paths)
+
+
+def picture_reader(paths: Sequence[Path]) -> Callable[[Path], Picture]:
+    """Gives upright RGB. Frames deeper than 8 bits share one intensity range, taken from a sample of them."""
+    limits = cache(lambda: _intensity_range(paths[:: max(len(paths) // 32, 1)]))
+
+    def read(path: Path) -> Picture:
+        if (image := _upright(path)).mode.startswith(("I", "F")):
+            image = Image.fromarray(np.interp(np.asarray(image), limits(), (0, 255)).round().astype(np.uint8))
+        return np.asarray(image.convert("RGB"))
+
+    return read
 
 
 def _upright(path: Path) -> Image.Image:
     with open_picture(path) as image:
+        check_frame_size(image.height, image.width, path)
         return ImageOps.exif_transpose(image)
 
 

@@ -10,19 +10,36 @@ from masklet.flow import Flow, thumbnail
 from masklet.pictures import Floats, Picture
 from masklet.windows import Still, Window
 
+WINDOW_FRAMES = 48
+LEAD_IN = 3
+"""How many frames before a window decide whether a cut lies at its start."""
 
-def split_windows(stills: Iterable[Still], max_frames: int = 48, max_bytes: int = 2**29) -> Iterator[Window]:
-    """The same video always gives the same windows, which is what lets a run resume."""
+
+def split_windows(
+    stills: Iterable[Still],
+    max_frames: int = WINDOW_FRAMES,
+    max_bytes: int = 2**29,
+    first: int = 0,
+    shot: int = 0,
+) -> Iterator[Window]:
+    """The same video always gives the same windows, which is what lets a run resume.
+
+    To go on from a window's `first` frame, give the `LEAD_IN` before it too, and the `shot` of the last.
+    """
     cuts = _Cuts()
     held: list[Still] = []
-    shot, before = 0, None
+    before = None
     for still in stills:
+        if still.index < first:
+            if still.index >= first - LEAD_IN:
+                cuts.before((before := still).picture)
+            continue
         if cuts.before(still.picture):
             if held:
                 yield Window(held, shot, before)
             held, shot, before = [], shot + 1, None
         held.append(still)
-        if len(held) == max_frames or (len(held) + 1) * still.picture.nbytes > max_bytes:
+        if still.latest or len(held) == max_frames or (len(held) + 1) * still.picture.nbytes > max_bytes:
             yield Window(held, shot, before)
             held, before = [], still
     if held:

@@ -1,11 +1,11 @@
-"""One way to read a video, whether it is a file, a folder of pictures or frames in memory."""
+"""One way to read a video, whether it is a file, a folder of pictures, a stream or frames in memory."""
 
 import hashlib
+import math
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
-from itertools import count, repeat
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, missing
 from masklet.pictures import Picture, resize
+from masklet.settings import check_times
 from masklet.tracks import DEFAULT_FPS
 from masklet.video import files, folders
+from masklet.video.entries import DamagedVideoError, Entry, check_frame_size
+from masklet.video.live import Feed
 from masklet.windows import Still
 
 Source = str | os.PathLike[str] | Iterable[NDArray[Any] | Image.Image]
-"""A video file, a folder of frames, or frames themselves: PIL images, or uint8 arrays in RGB order."""
+"""A video file, a folder of frames, a URL, `camera:N`, or frames: PIL images, or uint8 RGB arrays."""
 
-VIDEO_SUFFIXES = (
-    *(".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
-    *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
-)
+_EARLY = 1e-4  # a frame's time may fall this far short of the one that a user means by it
 
 
 @dataclass(frozen=True)
@@ -33,101 +33,119 @@ class Video:
     """Footage that is decoded as it is read. Every picture has the size of the first."""
 
     name: str
-    decode: Callable[[], Iterable[tuple[float, Picture]]]
+    entries: Callable[[], Iterable[Entry]]
     num_frames_hint: int | None
     path: Path | None = None
-    fingerprint: str | None = None
-    """The same for the same footage wherever it lies. Frames in memory have none."""
     frame_names: Sequence[str] | None = None
     repeatable: bool = True
+    feed: str | None = None
+    """The camera or the host that it comes from."""
+    start: float = 0.0
+    end: float = math.inf
 
-    def stills(self, on_damage: Callable[[str], None] | None = None) -> Iterator[Still]:
-        """With `on_damage`, a file that breaks off ends there, and the callback gets the message."""
-        shape = None
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """The same for the same footage wherever it lies. Streams and frames in memory have none."""
+        if self.path is None:
+            return None
+        digest = hashlib.sha256()
+        for name in self.frame_names or [""]:
+            with (self.path / name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def count(self) -> int:
+        """All of the source's frames, by decoding them: a header may be wrong."""
+        return sum(1 for _ in self.entries())
+
+    def stills(
+        self, on_damage: Callable[[str], None] | None = None, only: Container[int] | None = None
+    ) -> Iterator[Still]:
+        """Those from `start` up to `end`, indexed from 0. Any that are not among `only` cost little.
+
+        With `on_damage`, a file that breaks off ends there, and the callback gets the message.
+        """
+        shape, index, entry = None, 0, None
         try:
-            for index, (time, picture), name in zip(count(), self.decode(), self.frame_names or repeat(None)):
-                shape = shape or picture.shape[:2]
-                yield Still(
-                    index, time, picture if picture.shape[:2] == shape else resize(picture, *shape), name
-                )
-        except files.DamagedVideoError as error:
-            if on_damage is None:
+            for entry in self.entries():
+                picture = None if shape else entry.picture()
+                shape = shape or np.shape(picture)[:2]  # type: ignore[arg-type]
+                if entry.time + _EARLY >= self.end:
+                    break
+                if entry.time + _EARLY < self.start:
+                    continue
+                if only is None or index in only:
+                    picture = entry.picture() if picture is None else picture
+                    picture = picture if picture.shape[:2] == shape else resize(picture, *shape)
+                    number, time, _, name, aspect, latest = entry
+                    yield Still(index, time, picture, name, number, aspect, latest)
+                index += 1
+        except DamagedVideoError as error:
+            if on_damage is None or not index:
                 raise
             on_damage(str(error))
-        if shape is None:
-            raise MaskletError(f"{self.path or self.name} holds no frames")
+        if not index:
+            where = f" between --start and --end; it has one at {entry.time:.2f} s" if entry else ""
+            raise MaskletError(f"{self.path or self.feed or self.name} holds no frames{where}")
 
 
-def open_video(source: Source, name: str | None = None, fps: float | None = None) -> Video:
+def open_video(
+    source: Source,
+    name: str | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+) -> Video:
     """`fps` gives the rate of frames that have none, and overrides a file's own times."""
-    if fps is not None and not 0 < fps <= 1e6:
-        raise MaskletError(f"fps must be above 0 and at most a million, not {fps}")
+    check_times(fps, start, end)
+    video, seconds = _whole(source)
+    if fps or seconds is None:
+        seconds = video.num_frames_hint and video.num_frames_hint / (fps or DEFAULT_FPS)
+    if fps:
+        own = video.entries
+        video = replace(video, entries=lambda: (e._replace(time=e.number / fps) for e in own()))
+    video = replace(video, name=name or video.name, start=start or 0.0, end=end or math.inf)
+    if video.num_frames_hint and seconds and (start or end):
+        share = (min(video.end, seconds) - video.start) / seconds
+        return replace(video, num_frames_hint=max(round(share * video.num_frames_hint), 1))
+    return video
 
-    def timed(pictures: Iterable[Picture]) -> Iterator[tuple[float, Picture]]:
-        return ((index / (fps or DEFAULT_FPS), picture) for index, picture in enumerate(pictures))
 
+def _whole(source: Source) -> tuple[Video, float | None]:
+    """With the seconds that it is said to last."""
+    if feed := Feed.named(source):
+        return Video(feed.name, feed.entries, None, repeatable=False, feed=feed.public), None
     if not isinstance(source, str | os.PathLike):
         if isinstance(source, np.ndarray) and source.shape[2:] in ((3,), (4,)):
             raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
+
+        def frames() -> Iterator[Entry]:
+            return (Entry(n, n / DEFAULT_FPS, partial(_rgb, frame)) for n, frame in enumerate(source))
+
         length = len(source) if isinstance(source, Sized) else None
-        repeatable = isinstance(source, Sequence | np.ndarray)
-        return Video(name or "frames", lambda: timed(map(_rgb, source)), length, repeatable=repeatable)
-    path = Path(source)
-    if not path.exists():
-        raise MaskletError(f"{path} does not exist")
-    name = name or _name(path)
-    if path.is_dir():
-        frames = folders.list_files(path)
-        names = [frame.name for frame in frames]
-        mark = _fingerprint(frames)
-        return Video(name, lambda: timed(folders.read_pictures(frames)), len(frames), path, mark, names)
-
-    def decode() -> Iterator[tuple[float, Picture]]:
-        return timed(picture for _, picture in files.decode(path)) if fps else files.decode(path)
-
-    return Video(name, decode, files.count_frames(path), path, _fingerprint([path]))
-
-
-def find_videos(inputs: Iterable[Path]) -> dict[str, Path]:
-    """Each video among files, folders of frames and folders of either, under a name of its own."""
-    found = {video.resolve(): video for path in inputs for video in _expand(path)}
-    names = {path: _name(path) for path in found.values()}
-    for depth in count(1):
-        uses = Counter(name.casefold() for name in names.values())  # some disks ignore case
-        clashes = [path for path, name in names.items() if uses[name.casefold()] > 1]
-        if not clashes:
-            break
-        for number, path in enumerate(clashes, 1):
-            parts = path.resolve().parts[1:]
-            names[path] = "-".join(parts[-depth:]) + (f"-{number}" if depth > len(parts) else "")
-    return {name: path for path, name in names.items()}
-
-
-def _expand(path: Path) -> list[Path]:
-    if not path.exists():
-        raise MaskletError(f"{path} does not exist")
+        return Video("frames", frames, length, repeatable=isinstance(source, Sequence | np.ndarray)), None
+    if not (path := Path(source)).exists():
+        raise missing(path)
     if not path.is_dir():
-        return [path]
-    videos = folders.list_files(path, VIDEO_SUFFIXES)
-    videos += [child for child in folders.visible(path) if child.is_dir() and folders.list_files(child)]
-    # Videos may lie beside a thumbnail each, and frames beside a preview of them.
-    if len(folders.list_files(path)) > 2 * len(videos):
-        return [path]
-    if not videos:
-        raise MaskletError(f"{path} holds no videos and no frames")
-    return videos
+        length, seconds = files.length(path)
+        return Video(name_of(path), partial(files.entries, path), length, path), seconds
+    if not (paths := folders.list_files(path)):
+        raise MaskletError(f"{path} holds no frames")
+
+    def pictures() -> Iterator[Entry]:
+        read = folders.picture_reader(paths)
+        return (Entry(n, n / DEFAULT_FPS, partial(read, file), file.name) for n, file in enumerate(paths))
+
+    return Video(name_of(path), pictures, len(paths), path, [file.name for file in paths]), None
 
 
-def _name(path: Path) -> str:
+def name_of(path: Path) -> str:
     return path.resolve().name if path.is_dir() else path.stem
 
 
-def _fingerprint(paths: Sequence[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+def pixel_aspect(path: Path | None) -> float:
+    """The width of an upright pixel over its height, as a player shows it."""
+    return next(files.entries(path)).pixel_aspect if path and path.is_file() else 1.0
 
 
 def _rgb(frame: NDArray[Any] | Image.Image) -> Picture:
@@ -140,6 +158,7 @@ def _rgb(frame: NDArray[Any] | Image.Image) -> Picture:
                 f"not {array.dtype} of shape {array.shape}"
             )
         frame = Image.fromarray(array.reshape(array.shape[:2]) if array.shape[2:] == (1,) else array)
+    check_frame_size(frame.height, frame.width, "the input")
     if frame.mode.startswith(("I", "F")):
         raise MaskletError(f"a frame must have 8 bits a channel, not PIL's mode {frame.mode}")
     return np.asarray(ImageOps.exif_transpose(frame).convert("RGB"))

@@ -5,6 +5,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -22,7 +23,9 @@ class Spool:
         for still in stills:
             start = self._file.tell()
             Image.fromarray(still.picture).save(self._file, "JPEG", quality=95, subsampling=0)
-            self._entries.append((still.index, still.time, still.name, start, self._file.tell() - start))
+            self._entries.append(
+                (replace(still, picture=np.empty(0, np.uint8)), start, self._file.tell() - start)
+            )
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -31,8 +34,8 @@ class Spool:
         return (self[place] for place in range(len(self)))
 
     def __getitem__(self, place: int) -> Still:
-        index, time, name, start, length = self._entries[place]
+        still, start, length = self._entries[place]
         with self._reading:
             self._file.seek(start)
             data = self._file.read(length)
-        return Still(index, time, np.asarray(Image.open(io.BytesIO(data))), name)
+        return replace(still, picture=np.asarray(Image.open(io.BytesIO(data))))

@@ -1,50 +1,92 @@
 """Writing video that browsers play."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 from av.video.reformatter import Colorspace
 
+from masklet.errors import MaskletError
 from masklet.files import replacing
 from masklet.pictures import Picture
+from masklet.video.files import open_file
+from masklet.video.sound import Dubbing, Sound
 
 _TICK = Fraction(1, 120_000)  # whole ticks for 23.976, 29.97 and the whole rates in common use
 _BT709 = 1
 
 
-def write_video(
-    path: Path, frames: Iterable[tuple[float, Picture]], fps: float, faithful: bool = False
-) -> None:
-    """H.264 in 4:2:0 with its index at the front. Each frame keeps its time; `fps` is the mean rate.
+class _Codec(NamedTuple):
+    name: str
+    layout: str
+    options: Mapping[str, str]
+    sound: str = "aac"
 
-    A `faithful` one is for networks to read instead: of any size, in 4:4:4, and nearly without loss.
+
+# Without B-frames, the last frame of variable-rate footage stays inside the file's duration.
+_H264 = _Codec("libx264", "yuv420p", {"preset": "veryfast", "crf": "21", "bf": "0"})
+_VP9 = _Codec("libvpx-vp9", "yuv420p", {"crf": "24", "b": "0", "cpu-used": "5", "row-mt": "1"}, "libopus")
+_CODECS = {
+    "opaque": {".mp4": _H264, ".mov": _H264, ".mkv": _H264, ".webm": _VP9},
+    "transparent": {
+        ".webm": _VP9._replace(layout="yuva420p"),
+        ".mov": _Codec("prores_ks", "yuva444p10le", {"profile": "4444", "qscale": "6"}),
+    },
+    "faithful": {".mp4": _Codec("libx264", "yuv444p", {**_H264.options, "crf": "12"})},
+}
+
+
+def check_suffix(path: Path, kind: str = "opaque") -> None:
+    if path.suffix.lower() not in _CODECS[kind]:
+        why = " to have an alpha channel" if kind == "transparent" else ""
+        raise MaskletError(f"{path} must end in {' or '.join(_CODECS[kind])}{why}")
+
+
+def write_video(
+    path: Path,
+    frames: Iterable[tuple[float, Picture]],
+    fps: float,
+    kind: str = "opaque",
+    pixel_aspect: float = 1.0,
+    sound: Sound | None = None,
+) -> None:
+    """Each frame keeps its time; `fps` is the mean rate. The file has no metadata, and appears only whole.
+
+    An `opaque` one is H.264 in 4:2:0 with its index at the front, unless it is WebM. A `transparent` one
+    takes RGBA. A `faithful` one is for networks to read: of any size, in 4:4:4, and nearly without loss.
     """
-    frames = iter(frames)
+    check_suffix(path, kind)
+    codec, frames = _CODECS[kind][path.suffix.lower()], iter(frames)
     first = next(frames)
     height, width = first[1].shape[:2]
-    layout, quality = ("yuv444p", "12") if faithful else ("yuv420p", "21")
-    spare = (0, 0) if faithful else (height % 2, width % 2)  # 4:2:0 needs even sides
-    with (
-        replacing(path) as scratch,
-        av.open(f"file:{scratch}", "w", "mp4", container_options={"movflags": "+faststart"}) as container,
-    ):
-        rate = Fraction(fps).limit_denominator(1001)
-        # Without B-frames, the last frame of variable-rate footage stays inside the file's duration.
-        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": quality, "bf": "0"})
+    spare = (height % 2, width % 2) if "420" in codec.layout else (0, 0)  # 4:2:0 needs even sides
+    with replacing(path) as scratch, ExitStack() as stack:
+        container = av.open(f"file:{scratch}", "w", container_options={"movflags": "+faststart"})
+        stack.enter_context(container)
+        stream: Any = container.add_stream(
+            codec.name, Fraction(fps).limit_denominator(1001), dict(codec.options)
+        )
         stream.height, stream.width = height + spare[0], width + spare[1]
-        codec = stream.codec_context
-        codec.pix_fmt, codec.time_base = layout, _TICK
-        codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+        context = stream.codec_context
+        context.pix_fmt, context.time_base = codec.layout, _TICK
+        context.colorspace = context.color_primaries = context.color_trc = _BT709
+        context.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
+        dubbing = sound and Dubbing(sound, stack.enter_context(open_file(sound.path)), container, codec.sound)
         tick = -1
         for time, picture in chain([first], frames):
             even = np.pad(picture, ((0, spare[0]), (0, spare[1]), (0, 0)), mode="edge")
-            frame = av.VideoFrame.from_ndarray(even, format="rgb24")
-            frame = frame.reformat(format=layout, dst_colorspace=Colorspace.ITU709)
+            frame = av.VideoFrame.from_ndarray(even, format="rgba" if kind == "transparent" else "rgb24")
+            frame = frame.reformat(format=codec.layout, dst_colorspace=Colorspace.ITU709)
             tick = max(round(time / _TICK), tick + 1)
             frame.pts, frame.time_base = tick, _TICK
             container.mux(stream.encode(frame))
+            if dubbing:
+                dubbing.until(time)
         container.mux(stream.encode())
+        if dubbing:
+            dubbing.finish(time + 1 / fps)

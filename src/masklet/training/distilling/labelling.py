@@ -14,7 +14,7 @@ from masklet.errors import MaskletError
 from masklet.files import short_digest
 from masklet.formats.loading import JSON_NAMES, find_stores
 from masklet.pipeline import Pipeline
-from masklet.pipeline.running import Progress
+from masklet.pipeline.plans import Progress
 from masklet.settings import Options
 from masklet.store import Store
 from masklet.tracks import DEFAULT_FPS, Tracks
@@ -48,13 +48,14 @@ def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
     videos, footage = {video.fingerprint: video for video in opened}, []
     for store in map(Store.open, chain.from_iterable(stores.values())):
         info = (tracks := store.tracks()).video
-        video = videos.pop(info.fingerprint, None)
-        if not video and info.source and info.source.exists():
-            video = open_video(info.source, info.name, fps)
+        given, settings = videos.pop(info.fingerprint, None), store.meta["settings"]
+        source = given.path if given else info.source
+        stretch = settings["fps"], settings["start"], settings["end"]
+        video = open_video(source, info.name, *stretch) if source and source.exists() else None
         if not video or video.fingerprint != info.fingerprint:
             raise MaskletError(f"the video of {store.path} has moved or changed: give it as an input too")
-        footage.append(Footage(video, info.num_frames, tracks, store.meta["settings"]))
-    return footage + [Footage(v, v.num_frames_hint or sum(1 for _ in v.stills())) for v in videos.values()]
+        footage.append(Footage(video, info.num_frames, tracks, settings))
+    return footage + [Footage(video, video.count()) for video in videos.values()]
 
 
 def choose_stretches(lengths: Sequence[int], budget: int) -> list[list[range]]:
@@ -128,11 +129,10 @@ class Labeller:
                     f"the boxes lie {last - first} frames apart: raise --label-frames above that"
                 )
             start = int(np.clip((first + last + 1 - frames) // 2, 0, total - frames))
-            clip = dict(self._cut(video, [stretch := range(start, start + frames)])).get(stretch)
+            clip = next(self._cut(video, [range(start, start + frames)]))[1]
             moved: Options = {"boxes": [prompt._replace(frame=prompt.frame - start) for prompt in prompts]}
             teacher = Pipeline(device=self._device, **self._settings | moved)
-        if clip is None:
-            raise MaskletError(f"{video.name} ends before frame {first}")
+        assert clip is not None
         tracks = self._run(teacher, clip, 0, frames)
         return Footage(open_video(clip, video.name, teacher.settings.fps), tracks.video.num_frames, tracks)
 
@@ -146,27 +146,26 @@ class Labeller:
             return teacher.run(clip, self._folder, name=name, progress=report)
 
     def _cut(self, video: Video, stretches: Sequence[range]) -> Iterator[tuple[range, Path]]:
-        """In one pass. A file's header may promise more frames than it has, so the last may be missing."""
-        stills = video.stills()
+        """In one pass."""
+        stills = video.stills(only=set(chain.from_iterable(stretches)))
         for stretch in stretches:
             mark = short_digest(video.fingerprint, stretch, self.teacher.settings.fps)
             clip = self._folder / "clips" / mark / f"{video.name}-{stretch.start:06d}.mp4"
             if not clip.exists():
-                if not (first := next((still for still in stills if still.index == stretch.start), None)):
-                    return
+                first = next(still for still in stills if still.index == stretch.start)
                 frames = chain([first], islice(stills, len(stretch) - 1))
-                write_video(
-                    clip, ((s.time - first.time, s.picture) for s in frames), DEFAULT_FPS, faithful=True
-                )
+                timed = ((still.time - first.time, still.picture) for still in frames)
+                write_video(clip, timed, DEFAULT_FPS, "faithful", first.pixel_aspect)
             yield stretch, clip
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """What a run says of one short clip, such as that it shows nobody, is noise here."""
-    logger = logging.getLogger(Pipeline.__module__)
-    was, logger.disabled = logger.disabled, True
+    logger = logging.getLogger("masklet.pipeline")
+    was = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        logger.disabled = was
+        logger.setLevel(was)

@@ -1,16 +1,13 @@
 """The overlay: each mask tinted, outlined and labelled in its track's colour."""
 
 import colorsys
-from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import cv2
 import numpy as np
 
 from masklet.masks import Mask
 from masklet.pictures import Picture, crop
-from masklet.tracks import DEFAULT_FPS, Frame, Tracks
-from masklet.video import Video, write_video
+from masklet.tracks import Frame
 
 Colour = tuple[int, int, int]
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -33,16 +30,6 @@ def draw(picture: Picture, frame: Frame) -> Picture:
     for track, mask in reversed(objects):
         _tag(canvas, mask, f"{track.label} {track.id}", colour_of(track.id), scale)
     return canvas
-
-
-def write_overlay(tracks: Tracks, video: Video, path: Path, advance: Callable[[], None]) -> None:
-    def frames() -> Iterator[tuple[float, Picture]]:
-        for frame, still in zip(tracks.frames(), video.stills(), strict=False):
-            yield frame.time, draw(still.picture, frame)
-            advance()
-
-    times = tracks.video.times
-    write_video(path, frames(), (len(times) - 1) / times[-1] if len(times) > 1 else DEFAULT_FPS)
 
 
 def _tint(canvas: Picture, picture: Picture, mask: Mask, colour: Colour, scale: float) -> None:

@@ -1,0 +1,103 @@
+"""`render`: a result's video, drawn anew from its store."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from masklet.drawing.overlay import draw
+from masklet.errors import MaskletError, missing, unknown
+from masklet.formats.loading import PathLike, load
+from masklet.pictures import Picture, crop
+from masklet.tracks import DEFAULT_FPS, Frame, Tracks, VideoInfo
+from masklet.video import Sound, check_suffix, pixel_aspect, read_frames, write_video
+from masklet.vocabulary import class_names, find_class
+
+
+def cut_out(picture: Picture, frame: Frame) -> Picture:
+    """RGBA. The background is black as well as clear, for players that ignore alpha."""
+    canvas = np.zeros((*picture.shape[:2], 4), np.uint8)
+    for mask in (rle.decode() for rle in frame.masks):
+        crop(canvas, mask.box)[mask.patch] = np.insert(crop(picture, mask.box)[mask.patch], 3, 255, axis=1)
+    return canvas
+
+
+STYLES = {"overlay": (draw, "opaque"), "cutout": (cut_out, "transparent")}
+
+
+def render(
+    results: PathLike | Tracks,
+    output: PathLike,
+    *,
+    style: str = "overlay",
+    classes: str | Sequence[str] | None = None,
+    ids: Collection[int] | None = None,
+    video: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Callable[[str, int, int | None], None] | None = None,
+) -> None:
+    """Draw one video's tracks, or those of these classes and ids. `video` says where its footage is now."""
+    if style not in STYLES:
+        raise unknown("style", style, STYLES)
+    tracks = results if isinstance(results, Tracks) else load(results)
+    if video is not None:
+        if not Path(video).exists():
+            raise missing(video)
+        tracks = tracks.with_video(replace(tracks.video, source=Path(video)))
+    info, done = tracks.video, count(1)
+    if info.source and not info.source.exists():
+        raise MaskletError(f"the video of {info.name} is no longer at {info.source}: give it with --video")
+    check_output(Path(output), info.source, overwrite, STYLES[style][1])
+    labels = {find_class(name, tracks.classes) for name in class_names(classes)} or tracks.classes
+    tracks = tracks.select(
+        [t.id for t in (tracks if ids is None else tracks.select(ids)) if t.label in labels]
+    )
+
+    def advance() -> None:
+        if progress:
+            progress("drawing", next(done), info.num_frames)
+
+    write_styled(tracks, read_frames(info), Path(output), advance, style)
+
+
+def check_output(path: Path, source: Path | None, overwrite: bool, kind: str = "opaque") -> None:
+    check_suffix(path, kind)
+    if path.exists() and source and path.samefile(source):
+        raise MaskletError(f"{path} is the video itself: name another file")
+    if path.exists() and not overwrite:
+        raise MaskletError(f"{path} exists already; give --overwrite to replace it")
+
+
+def write_styled(
+    tracks: Tracks,
+    pictures: Iterable[Picture],
+    path: Path,
+    advance: Callable[[], None],
+    style: str = "overlay",
+) -> None:
+    paint, kind = STYLES[style]
+    painted = (paint(picture, frame) for frame, picture in zip(tracks.frames(), pictures, strict=False))
+    write_like(tracks.video, painted, path, advance, kind)
+
+
+def write_like(
+    info: VideoInfo,
+    pictures: Iterable[Picture],
+    path: Path,
+    advance: Callable[[], None],
+    kind: str = "opaque",
+    sound: bool = True,
+) -> None:
+    """With that video's times and proportions and, if they are its file's own times, its sound."""
+    times, source = info.times - info.times[0], info.source
+
+    def frames() -> Iterator[tuple[float, Picture]]:
+        for time, picture in zip(times, pictures, strict=True):
+            yield float(time), picture
+            advance()
+
+    heard = Sound(source, info.times[0]) if sound and info.own_times and source and source.is_file() else None
+    fps = (len(times) - 1) / times[-1] if len(times) > 1 else DEFAULT_FPS
+    write_video(path, frames(), fps, kind, pixel_aspect(source), heard)

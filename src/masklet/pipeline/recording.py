@@ -1,0 +1,138 @@
+"""One video on its way into a store: a window at a time, by one run at a time, from wherever it stopped."""
+
+import logging
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+from masklet.ahead import read_ahead
+from masklet.errors import MaskletError
+from masklet.formats.loading import find_stores
+from masklet.pipeline import results
+from masklet.pipeline.plans import Plan, Progress, counter
+from masklet.store import Store
+from masklet.video import Video, split_windows
+from masklet.video.shots import LEAD_IN
+from masklet.windows import Still, Window
+
+log = logging.getLogger(__name__)
+
+_ANY_TIME = dict.fromkeys(["start", "end"])
+
+
+class Recording:
+    """Holds the folder's lock while it is entered. With no folder, the store is a temporary file."""
+
+    store: Store
+
+    def __init__(self, video: Video, folder: Path | None, settings: dict[str, Any], overwrite: bool) -> None:
+        self.video, self.folder = video, folder
+        self._settings, self._overwrite = settings, overwrite
+        self._held = ExitStack()
+        self._damage: list[str] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self.folder:
+                stack.enter_context(results.locked(self.folder))
+                if not self._overwrite and (
+                    store := results.reusable(self.folder, self.video, self._settings)
+                ):
+                    self.store = store
+            self._held = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    @property
+    def begun(self) -> bool:
+        return hasattr(self, "store")
+
+    @property
+    def finished(self) -> bool:
+        return self.begun and self.store.meta.get("complete", False)
+
+    def complete(self, plan: Plan, progress: Progress | None) -> None:
+        """Ctrl-C is how a feed is meant to end."""
+        try:
+            for _ in self.windows(plan, progress, endless=bool(self.video.feed)):
+                pass
+        except KeyboardInterrupt:
+            if not (self.video.feed and self.finished):
+                raise
+
+    def windows(self, plan: Plan, progress: Progress | None, endless: bool = False) -> Generator[Window]:
+        """Each one once it is stored. To stop an `endless` video is to end it, with a whole result."""
+        if self.video.feed and self.folder:
+            self._finish_abandoned(plan, self.folder.parent)
+        try:
+            yield from self._windows(plan, progress)
+        except (KeyboardInterrupt, GeneratorExit):
+            if endless and self.begun and self.store.num_frames:
+                self._finish(plan)
+            raise
+        self._finish(plan)
+
+    def _windows(self, plan: Plan, progress: Progress | None) -> Iterator[Window]:
+        done, shot = (self.store.num_frames, self.store.last_shot) if self.begun else (0, 0)
+        if done:
+            log.info("%s: going on from frame %d", self.video.name, done)
+        stills = plan.stills(self.video, self._read, max(done - LEAD_IN, 0))
+        first = next(stills)
+        if not self.begun:  # nothing on disk is replaced until the video has given a frame
+            self.store = results.create(self.folder, self._meta(plan, first))
+        plan.begin(self.store, progress)
+        squared = map(Still.squared, chain([first], stills))
+        windows = split_windows(squared, plan.window_frames, first=done, shot=shot)
+        advance, state = (
+            counter(progress, "tracking", self.video.num_frames_hint, done),
+            self.store.meta.get("state"),
+        )
+        # A caller's own iterable may not like another thread, and a live source has its own.
+        for window in read_ahead(windows) if self.video.path else windows:
+            pieces, state = plan.method.track(window, state, advance)
+            self.store.add_window(
+                window, pieces, dict(plan.summaries(window, pieces, self.store)), state=state
+            )
+            yield window
+
+    def _read(self, first: int) -> Iterator[Still]:
+        return self.video.stills(self._damage.append, range(first, sys.maxsize))
+
+    def _meta(self, plan: Plan, first: Still) -> dict[str, Any]:
+        video, (height, width) = self.video, first.picture.shape[:2]
+        return {
+            "name": video.name,
+            "source": video.path and str(video.path.resolve()),
+            "feed": video.feed,
+            "fingerprint": video.fingerprint,
+            "height": height,
+            "width": width,
+            "settings": self._settings,
+            "classes": plan.classes,
+        }
+
+    def _finish(self, plan: Plan) -> None:
+        self.store.finish(*plan.tracks(self.store), damage=next(iter(self._damage), None))
+        if skipped := self.store.num_skipped:
+            total = skipped + self.store.num_frames
+            log.warning("%s: skipped %d of %d frames, to keep up", self.video.name, skipped, total)
+
+    def _finish_abandoned(self, plan: Plan, output: Path) -> None:
+        """A feed can't be read again, so a killed run of it is finished as it stands."""
+        for path in find_stores(output).values():
+            with suppress(MaskletError):  # it is another run's, or no result at all
+                meta = (store := Store.open(path)).meta
+                same = (
+                    meta["feed"] == self.video.feed
+                    and meta["settings"] | _ANY_TIME == self._settings | _ANY_TIME
+                )
+                if same and not meta.get("complete") and store.num_frames and path.parent != self.folder:
+                    with results.locked(path.parent):
+                        store.finish(*plan.tracks(store), damage=None)
+                        results.write_tables(path.parent, store.tracks())
+                    log.info("Finished %s, which an earlier run left", path.parent)

@@ -1,0 +1,129 @@
+"""`redact`: a copy of a video in which every object of some classes is painted over."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from masklet.drawing import check_output, write_like
+from masklet.errors import MaskletError
+from masklet.formats.loading import PathLike, find_stores, load
+from masklet.masks import Bools, Mask
+from masklet.networks import Checkpoint
+from masklet.pictures import Picture, true_shape
+from masklet.pipeline import results
+from masklet.pipeline.concealing import Found, hidden_pixels
+from masklet.pipeline.plans import Plan, Progress, counter
+from masklet.pipeline.recording import Recording
+from masklet.pipeline.running import Pipeline
+from masklet.settings import Settings
+from masklet.staged import Sweep
+from masklet.store import Store
+from masklet.tracks import Tracks
+from masklet.video import Video, open_video
+from masklet.vocabulary import class_names, find_class
+
+log = logging.getLogger(__name__)
+
+FILL = 32, 32, 32
+_SIZES = 448, 800  # the networks see the video's own short side, within these
+_WINDOW_FRAMES = 8
+
+
+@dataclass(frozen=True)
+class Redacted:
+    path: Path
+    num_frames: int
+    frames_with_fill: int
+    covered: float
+    """The share of all pixels that were painted over, in percent."""
+
+
+def redact(
+    source: PathLike,
+    output: PathLike,
+    *,
+    classes: str | Sequence[str] = "person",
+    keep: Mapping[Any, Sequence[int]] | None = None,
+    sound: bool = False,
+    size: int | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    detector: PathLike = Settings.detector,
+    segmenter: PathLike = Settings.segmenter,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Redacted:
+    """`keep` gives, by a result of this video, the ids of tracks to spare. `docs/rendering.md` has the rest.
+
+    The same call again goes on from where one was interrupted.
+    """
+    video, path = open_video(Path(source), None, fps, start, end), Path(output)
+    check_output(path, video.path, overwrite)
+    spared = [_spared(video, Path(result), ids) for result, ids in (keep or {}).items()]
+    first = next(video.stills())
+    size = size or int(np.clip(min(true_shape(first.picture.shape, first.pixel_aspect)), *_SIZES))
+    pipeline = Pipeline(device=device, preset="accurate", size=size, detector=detector, segmenter=segmenter)
+    known = [label for label in pipeline.detector.labels if label != "N/A"]
+    if not (labels := sorted({find_class(name, known) for name in class_names(classes)})):
+        raise MaskletError("--classes must name at least one class to hide")
+    networks = [Checkpoint(os.fspath(name), "network").identity for name in (detector, segmenter)]
+    settings = {"classes": labels, "size": size, "networks": networks, "fps": fps, "start": start, "end": end}
+
+    work, reusable = path.with_name(f".{path.name}.redacting"), False
+    with suppress(MaskletError):
+        reusable = bool(results.reusable(work, video, settings))
+    with Recording(video, work, settings, overwrite=not reusable) as recording:
+        if not recording.finished:
+            plan = Plan(Sweep(pipeline.detector, pipeline.segmenter, labels), labels)
+            plan.window_frames = _WINDOW_FRAMES
+            recording.complete(plan, progress)
+        store = recording.store
+        store.update(source=str(Path(source).resolve()))
+        if damage := store.meta["damage"]:
+            raise MaskletError(f"{damage}; nothing was written, but --end before there would work")
+        info, shares = store.tracks().video, []
+
+        def pictures() -> Iterator[Picture]:
+            for still, hidden in zip(video.stills(), hidden_in(video, store, spared), strict=True):
+                shares.append(hidden.mean())
+                yield np.where(hidden[..., None], np.array(FILL, np.uint8), still.picture)
+
+        advance = counter(progress, "drawing", info.num_frames)
+        write_like(info, pictures(), draft := work / path.name, advance, sound=sound)
+        draft.replace(path)
+        store.close()
+    shutil.rmtree(work)
+    if not any(shares):
+        log.warning("%s: found no %s, so nothing is hidden", video.name, " and no ".join(labels))
+    return Redacted(path, len(shares), int(np.count_nonzero(shares)), 100 * float(np.mean(shares)))
+
+
+def hidden_in(video: Video, store: Store, spared: Sequence[Tracks]) -> Iterator[Bools]:
+    def found() -> Iterator[Found]:
+        for index, number in enumerate(store.numbers):
+            masks = [row.mask.decode() for row in store.rows(index, index + 1)]
+            yield Found(masks, [mask for tracks in spared for mask in _masks_at(tracks, number)])
+
+    return hidden_pixels(islice(video.stills(), store.num_frames), found(), store.shape)
+
+
+def _masks_at(tracks: Tracks, number: int) -> list[Mask]:
+    index = tracks.video.frame_index(number)
+    return [] if index is None else [mask.decode() for mask in next(tracks.frames(index)).masks]
+
+
+def _spared(video: Video, result: Path, ids: Sequence[int]) -> Tracks:
+    tracks = load(find_stores(result).get(video.name, result))
+    if tracks.video.fingerprint != video.fingerprint:
+        raise MaskletError(f"--keep needs a result of {video.path}, and {result} is of other footage")
+    return tracks.select(ids)

@@ -1,0 +1,117 @@
+"""Each frame's objects while a video is still being tracked."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from typing import Self
+
+import numpy as np
+
+from masklet.errors import MaskletError
+from masklet.pipeline import results
+from masklet.pipeline.plans import Plan
+from masklet.pipeline.recording import Recording
+from masklet.store import Store
+from masklet.tracks import Frame, Tracks, VideoInfo
+from masklet.windows import Window
+
+_WINDOW_FRAMES = 12  # where the source doesn't say when to stop waiting
+_RECENT = 600  # the most tracklets that are linked for a window
+
+
+class Stream(Iterator[Frame]):
+    """Frames with provisional ids and labels. Close it, or leave its `with` block, to stop."""
+
+    def __init__(self, recording: Recording, plan: Callable[[], Plan], remember: float) -> None:
+        self._recording = recording
+        self._frames = _frames(recording, plan, remember)
+
+    def __next__(self) -> Frame:
+        return next(self._frames)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._frames.close()
+
+    @property
+    def skipped(self) -> int:
+        """How many frames of a live source have been passed over so far, to keep up."""
+        return self._recording.store.num_skipped if self._recording.begun else 0
+
+    @property
+    def tracks(self) -> Tracks:
+        """The result, with its final ids, once the stream has ended or is closed."""
+        if not self._recording.finished:
+            raise MaskletError("a stream has tracks once it has ended or, if it is live, been closed")
+        return self._recording.store.tracks()
+
+
+def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float) -> Generator[Frame]:
+    video = recording.video
+    with recording:
+        if recording.begun:
+            raise MaskletError(
+                f"{recording.folder} holds a result already; give overwrite=True to replace it"
+            )
+        names = _Provisional(plan := make_plan(), remember)
+        if not (video.path or video.feed):
+            plan.window_frames = _WINDOW_FRAMES
+        try:
+            with closing(recording.windows(plan, None, endless=not video.repeatable)) as windows:
+                for window in windows:
+                    yield from names.frames(window, recording.store, video.name)
+        finally:
+            if recording.folder and recording.finished:
+                results.write_tables(recording.folder, recording.store.tracks())
+        if damage := recording.store.meta["damage"]:
+            raise MaskletError(damage)
+
+
+class _Provisional:
+    """Links the recent tracklets anew for each window. A track keeps the id that its earliest one had."""
+
+    def __init__(self, plan: Plan, remember: float) -> None:
+        self._plan, self._remember = plan, remember
+        self._seen: dict[int, float] = {}  # by tracklet, when; the latest last
+        self._ids: dict[int, int] = {}
+        self._unused = count(1)
+
+    def frames(self, window: Window, store: Store, name: str) -> Iterator[Frame]:
+        stills = window.stills
+        start, now = stills[0].index, stills[-1].time
+        rows = list(store.rows(start, stills[-1].index + 1))
+        shown = dict.fromkeys([row.track or 0 for row in rows], now)
+        earlier = {
+            t: when for t, when in self._seen.items() if t not in shown and now - when <= self._remember
+        }
+        self._seen = dict(list((earlier | shown).items())[-_RECENT:])
+
+        tracks, spans = self._plan.tracks(store, sorted(self._seen))
+        ids: dict[int, int] = {}
+        for span in spans:
+            known = self._ids.get(span.tracklet)
+            if known and span.track not in ids and known not in ids.values():
+                ids[span.track] = known
+        ids |= {track.id: next(self._unused) for track in tracks if track.id not in ids}
+        self._ids = {span.tracklet: ids[span.track] for span in spans}
+
+        current = [span for span in spans if span.last_frame >= start]
+        owned = [
+            row._replace(frame=row.frame - start, track=ids[span.track])
+            for row in rows
+            for span in current
+            if span.tracklet == row.track and span.first_frame <= row.frame <= span.last_frame
+        ]
+        numbers = [still.number or 0 for still in stills]
+        info = VideoInfo(
+            name, *store.shape, np.array([still.time for still in stills]), frame_numbers=numbers
+        )
+        table = (replace(track, id=ids[track.id]) for track in tracks)
+        for frame in Tracks(info, self._plan.classes, table, lambda *_: owned).frames():
+            yield replace(frame, index=start + frame.index)

@@ -1,0 +1,91 @@
+"""From an open file or stream to its frames, with times that always rise."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+
+from masklet.errors import MaskletError
+from masklet.pictures import true_shape
+from masklet.tracks import DEFAULT_FPS
+from masklet.video import showing
+from masklet.video.entries import MAX_PIXELS, DamagedVideoError, Entry, check_frame_size
+
+BOUNDED = {"max_pixels": str(MAX_PIXELS)}
+"""Options for opening, under which a decoder allocates no frame above the limit."""
+
+
+class Clock:
+    """Turns a stream's stamps into seconds since `zero`, or since the first. A stamp may be missing."""
+
+    def __init__(self, zero: float | None = None) -> None:
+        self._offset = None if zero is None else -zero
+        self._latest: float | None = None
+        self._due = 0.0
+
+    def __call__(self, stamp: float | None, duration: float) -> float:
+        time = self._due
+        if stamp is not None:
+            if self._offset is None or (self._latest is not None and stamp + self._offset <= self._latest):
+                self._offset = self._due - stamp  # the start, or a clock that starts again
+            time = stamp + self._offset
+        self._latest, self._due = time, time + duration
+        return time
+
+
+def video_stream(container: InputContainer, source: object) -> av.VideoStream:
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    # FFmpeg offers any text file as a film of itself.
+    if not streams or container.format.name == "tty" or not streams[0].codec_context:
+        raise MaskletError(f"{source} holds no video")
+    check_frame_size(streams[0].height, streams[0].width, source)
+    streams[0].codec_context.options = dict(BOUNDED)
+    return streams[0]
+
+
+def _frames(
+    stream: av.VideoStream, packets: Iterator[Any], lossy: bool, faults: list[av.FFmpegError]
+) -> Iterator[av.VideoFrame]:
+    """Up to a fault, which is noted. A recording may begin between keyframes, with packets of no use."""
+    begun = False
+    try:
+        for packet in packets:
+            with suppress(*[av.InvalidDataError] * (lossy or not begun)):
+                for frame in packet.decode():
+                    begun = True
+                    yield frame
+    except av.FFmpegError as error:
+        faults.append(error)
+        with suppress(av.FFmpegError):
+            for frame in stream.decode(None):  # those that the decoder still holds
+                frame.time_base = stream.time_base
+                yield frame
+
+
+def first_stamp(container: InputContainer, source: object) -> float | None:
+    """The time of the first frame, by the source's own clock."""
+    stream = video_stream(container, source)
+    return next((frame.time for frame in _frames(stream, container.demux(stream), False, [])), None)
+
+
+def entries(container: InputContainer, source: object, lossy: bool = False) -> Iterator[Entry]:
+    """`source` is what messages call it. A `lossy` one, such as a network, may garble any packet."""
+    stream = video_stream(container, source)
+    step, stretch = 1 / float(stream.guessed_rate or DEFAULT_FPS), float(stream.sample_aspect_ratio or 1)
+    faults: list[av.FFmpegError] = []
+    frames = _frames(stream, container.demux(stream), lossy, faults)
+    clock, screen, entry = Clock(), showing.Screen(), None
+    for number, frame in enumerate(showing.progressive(frames)):
+        check_frame_size(*true_shape((frame.height, frame.width), stretch), source)
+        aspect = 1 / stretch if showing.orientation(frame)[0] else stretch
+        yield (entry := Entry(number, clock(frame.time, step), partial(screen.show, frame), None, aspect))
+    if faults and entry:
+        place = f"after {entry.number + 1} frames, at {entry.time:.2f} s"
+        raise DamagedVideoError(f"{source} is damaged: decoding stopped {place}") from faults[0]
+    if not entry:
+        unsized = "" if stream.width else f", or they are above the limit of {MAX_PIXELS // 10**6} megapixels"
+        raise MaskletError(f"{source} holds no frames that can be decoded{unsized}")

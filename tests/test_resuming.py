@@ -1,0 +1,124 @@
+"""Nothing is lost to a kill, a full disk or a second run, and a part never passes for the whole."""
+
+import random
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import masklet
+from masklet import MaskletError
+from masklet.networks import Detections
+from masklet.store import Store
+from masklet.video import folders, open_video
+from tests import scenes, toy_command
+from tests.builders import contents
+from tests.scenes import save, scene
+
+pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+
+FRAMES = [
+    scene(("red", 3 * i % 260 - 30, 10), ("blue", 150 - i, 70), shot=i > 95, blind=46 < i < 50)
+    for i in range(150)
+]
+
+
+def whole(folder):
+    files = {path.name: path for path in Path(folder).iterdir()}
+    tables = [files[name].read_bytes() for name in ("tracks.csv", "objects.csv")]
+    drawn = sum(1 for _ in open_video(files["overlay.mp4"]).stills())
+    return contents(masklet.load(folder)), tables, drawn, sorted(files)
+
+
+@pytest.mark.parametrize("options", [[], ["--box", "30:120,70,150,110:crate"]], ids=["detected", "boxed"])
+def test_a_run_that_is_killed_at_random_points_ends_as_an_unbroken_one(cli, options):
+    command, points = ["run", save(Path("a.mp4"), FRAMES), *options, "-o"], random.Random(7)
+    cli(*command, "unbroken")
+    stored = []
+    while len(stored) < 30:
+        process = toy_command.start(*command, "out", SIGNAL=signal.SIGKILL, AT=points.randrange(10, 260))
+        process.communicate()
+        if process.returncode != -signal.SIGKILL:
+            break
+        store = Path("out/a/tracks.sqlite").exists() and Store.open(Path("out/a/tracks.sqlite"))
+        stored.append(store and store.num_frames)
+        if store and not store.meta.get("complete"):
+            assert not Path("out/a/tracks.csv").exists()
+            assert "unfinished" in cli("export", "out", "--format", "csv", "-o", "x.csv")[2]
+    assert (process.returncode, stored) == (0, sorted(stored))
+    assert len(set(stored) - {0, len(FRAMES)}) >= 2
+    assert whole("out/a") == whole("unbroken/a")
+
+
+@pytest.mark.parametrize("room", [60_000, 110_000])
+def test_a_full_disk_is_one_line_and_the_same_command_goes_on(cli, room):
+    cli("run", save(Path("a.mp4"), FRAMES), "-o", "unbroken")
+    process = toy_command.start("run", "a.mp4", "-o", "out", ROOM=room)
+    messages = process.communicate()[1]
+    assert (process.returncode, messages.count("masklet:"), "Traceback" in messages) == (1, 1, False)
+    assert cli("run", "a.mp4", "-o", "out")[0] == 0
+    assert whole("out/a") == whole("unbroken/a")
+
+
+def stop_at(frame, stage="tracking"):
+    def progress(*now):
+        if now[:2] == (stage, frame):
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def test_ctrl_c_is_quiet_and_says_how_to_go_on(cli, monkeypatch):
+    monkeypatch.setattr(scenes.Embedder, "__call__", lambda *_: stop_at(1)("tracking", 1))
+    status, _, messages = cli("run", save(Path("a.mp4"), FRAMES[:20]), "-o", "out")
+    assert (status, "the same command goes on" in messages) == (130, True)
+
+
+def test_resuming_reads_none_of_the_pictures_that_are_done(monkeypatch):
+    masklet.export(masklet.run(save(Path("a.mp4"), FRAMES)), "set", "coco", images=True)
+    with pytest.raises(KeyboardInterrupt):
+        masklet.run("set/images/a", "out", progress=stop_at(120))
+    read, upright = [], folders._upright
+    monkeypatch.setattr(folders, "_upright", lambda path: read.append(int(path.stem)) or upright(path))
+    masklet.run("set/images/a", "out", overlay=False)
+    assert read == [0, *range(93, 150)]
+
+
+def test_an_unfinished_result_is_not_resumed_with_other_footage_or_settings():
+    with pytest.raises(KeyboardInterrupt):
+        masklet.run(save(Path("a.mp4"), FRAMES), "out", progress=stop_at(60))
+    with pytest.raises(MaskletError, match=r"other settings \(preset, size\)"):
+        masklet.run("a.mp4", "out", preset="fast")
+    with pytest.raises(MaskletError, match="of other footage"):
+        masklet.run(save(Path("a.mp4"), [*FRAMES[:-1], scene()]), "out")
+
+
+@pytest.mark.parametrize("overwrite", [[], ["--overwrite"]])
+def test_a_second_run_is_refused_while_the_first_writes(overwrite):
+    messages = []
+
+    def progress(stage, done, _):
+        if (stage, done) == ("tracking", 55):
+            messages.append(toy_command.start("run", "a.mp4", "-o", "out", *overwrite).communicate()[1])
+
+    tracks = masklet.run(save(Path("a.mp4"), FRAMES[:60]), "out", progress=progress)
+    assert messages == ["masklet: another run is writing out/a\n"]
+    assert contents(tracks) == contents(masklet.run("a.mp4"))
+
+
+def test_the_result_of_a_damaged_file_says_so_wherever_it_is_read(cli):
+    data = save(Path("a.mp4"), FRAMES).read_bytes()
+    Path("a.mp4").write_bytes(data[: 2 * len(data) // 3])
+    cli("run", "a.mp4", "-o", "out")
+    status, _, messages = cli("render", "out", "-o", "drawn.mp4")
+    assert (status, "only a part of its video" in messages) == (0, True)
+
+
+def test_more_objects_than_the_limit_are_refused_and_not_dropped(monkeypatch):
+    corners = np.array([(x, y) for x in range(0, 200, 5) for y in range(0, 120, 8)], np.float32)
+    scores = np.tile(np.float32([0.9, 0, 0, 0]), (len(corners), 1))
+    crowd = Detections(np.hstack([corners, corners + 5]), scores.sum(1), scores)
+    monkeypatch.setattr(scenes.Detector, "detect", lambda *_: crowd)
+    with pytest.raises(MaskletError, match="600 objects, above the limit of 500"):
+        masklet.run(FRAMES)
