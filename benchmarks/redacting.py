@@ -1,17 +1,22 @@
-"""How much of the people of `crossings` is hidden in the video that `redact` writes, and how much else."""
+"""How much of the people of `crossings` `redact` hides, and how much else."""
 
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.pipeline.redacting import FILL
-from masklet.video import open_video
+from masklet.pipeline import redacting
 
-_CODEC = 12  # grey levels by which H.264 may shift the fill
+
+def redact(path: Path, output: Path) -> tuple[redacting.Redacted, list[np.ndarray]]:
+    """With the maps that it paints by. In the video, dark clothes could pass for the fill."""
+    maps, own = [], redacting.hidden_in
+    with mock.patch.object(redacting, "hidden_in", lambda *a: (maps.append(m) or m for m in own(*a))):
+        return masklet.redact(path, output, device="cpu", overwrite=True), maps
 
 
 def main() -> None:
@@ -23,11 +28,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, path in common.videos(options.data, "crossings").items():
             output, start = Path(options.keep or scratch, f"{name}.mp4"), time.perf_counter()
-            done = masklet.redact(path, output, device="cpu", overwrite=True)
+            done, maps = redact(path, output)
             seconds = (time.perf_counter() - start) / done.num_frames
             people, own = truth[name].select([t.id for t in truth[name] if t.label == "person"]), []
-            for frame, still in zip(people.frames(), open_video(output).stills(), strict=True):
-                hidden = np.abs(still.picture.astype(int) - FILL).max(2) <= _CODEC
+            for frame, hidden in zip(people.frames(), maps, strict=True):
                 person = np.any([mask.to_array() for mask in frame.masks] or [hidden & False], 0)
                 own.append(((person & hidden).sum(), person.sum(), person.mean(), done.covered, seconds))
             rows.append([name, *figures(own)])

@@ -71,6 +71,17 @@ def encode(
     return path
 
 
+def plain(path, pictures, codec):
+    """At a constant 25 frames a second, with B-frames, for containers that keep no time for each."""
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec, 25, {"bf": "2", "g": "7", "b": "2M"})
+        stream.height, stream.width = pictures[0].shape[:2]
+        for picture in pictures:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        file.mux(stream.encode())
+    return path
+
+
 def _flagged(frame):
     graph = av.filter.Graph()
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=_TICK)

@@ -38,8 +38,10 @@ def run_commands(cli, block):
 
 
 @pytest.fixture
-def street(folder):
-    """The files that the examples name."""
+def street(folder, monkeypatch):
+    """The files that the examples name. The viewer's server stops as soon as it starts."""
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    monkeypatch.setattr("webbrowser.open", print)
     frames = scenes.walk("red", range(20, 60, 4))
     (folder / "clips").mkdir()
     for name in ("street", "a", "b", "clips/c"):
@@ -54,7 +56,10 @@ def street(folder):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("tracking", "formats", "scoring", "collections", "rendering")),
+        *(
+            f"docs/{name}.md"
+            for name in ("tracking", "formats", "scoring", "collections", "rendering", "viewing")
+        ),
     ],
 )
 def test_the_commands_run(cli, street, quick_training, page):
@@ -67,6 +72,12 @@ def test_the_commands_run(cli, street, quick_training, page):
 def test_the_programs_run(street, page, capsys):
     exec("".join(blocks(page, "python")), {"frames": street, "camera": iter(street)})
     assert "1 person" in capsys.readouterr().out
+
+
+def test_the_viewing_pages_program_runs(street, capsys):
+    masklet.run("street.mp4", "out")
+    exec(blocks("docs/viewing.md", "python")[0], {})
+    assert "relabelled 1 as guard\nTrack(id=1, label='guard'" in capsys.readouterr().out
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from masklet.training.distilling.labelling import Labeller, find_footage
 from masklet.video import open_video, read_frames
 from tests import scenes
 from tests.builders import block, contents
-from tests.footage import BT709, BT2020, HLG, PQ, alike, encode, in_hdr, woven
+from tests.footage import BT709, BT2020, HLG, PQ, alike, encode, in_hdr, plain, woven
 from tests.scenes import HEIGHT, WIDTH, scene, walk
 
 pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
@@ -49,12 +49,12 @@ def joined():
 
 
 def with_cover_art():
-    with av.open(encode("plain.mp4", CLEAN)) as plain, av.open("a.mp4", "w") as file:
+    with av.open(encode("plain.mp4", CLEAN)) as bare, av.open("a.mp4", "w") as file:
         cover = file.add_stream("mjpeg", width=16, height=16, pix_fmt="yuvj420p")
         cover.disposition = av.stream.Disposition.attached_pic
-        stream = file.add_stream_from_template(plain.streams.video[0])
+        stream = file.add_stream_from_template(bare.streams.video[0])
         file.mux([*cover.encode(av.VideoFrame(16, 16, "yuvj420p")), *cover.encode()])
-        for packet in (packet for packet in plain.demux() if packet.size):
+        for packet in (packet for packet in bare.demux() if packet.size):
             packet.stream = stream
             file.mux(packet)
     return Twin("a.mp4")
@@ -103,6 +103,7 @@ TWINS = {
     ),
     "edit list": trimmed,
     "no times": lambda: Twin(encode("a.h264", CLEAN, options={"x264-params": "force-cfr=1"})),
+    "H.264 in AVI": lambda: Twin(plain("a.avi", CLEAN, "libx264"), np.arange(len(XS)) / 25),
     "late start": lambda: Twin(encode("a.ts", CLEAN, EVEN + 10)),
     "sound first": lambda: Twin(encode("a.mp4", CLEAN, sound="aac")),
     "cover art": with_cover_art,

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from masklet.formats import export, load, load_all
     from masklet.masks import Rle
     from masklet.metrics import Report
-    from masklet.pipeline import Outcome, Pipeline, Stream, redact, run, run_all, stream
+    from masklet.pipeline import Editor, Outcome, Pipeline, Stream, edit, redact, run, run_all, stream
     from masklet.settings import Settings
     from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
     from masklet.training import distill, finetune, train
+    from masklet.viewer import view
 
 __all__ = [
+    "Editor",
     "Frame",
     "MaskletError",
     "Origin",
@@ -32,6 +34,7 @@ __all__ = [
     "Tracks",
     "VideoInfo",
     "distill",
+    "edit",
     "evaluate",
     "export",
     "finetune",
@@ -43,6 +46,7 @@ __all__ = [
     "run_all",
     "stream",
     "train",
+    "view",
 ]
 
 _MODULES = (
@@ -54,6 +58,7 @@ _MODULES = (
     "drawing",
     "evaluation",
     "pipeline",
+    "viewer",
     "training",
 )
 

@@ -5,14 +5,17 @@ import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from masklet.errors import MaskletError
 from masklet.files import replacing
+from masklet.ledger import Correction, Ledger, Span, attribution
 from masklet.masks import Rle
 from masklet.tracks import Origin, Row, Track, Tracks, VideoInfo, length_weighted
 from masklet.windows import Pieces, Window
@@ -33,6 +36,7 @@ CREATE TABLE masks (
     frame INTEGER NOT NULL, tracklet INTEGER NOT NULL, counts TEXT NOT NULL, score REAL NOT NULL,
     origin TEXT NOT NULL, PRIMARY KEY (frame, tracklet)
 );
+CREATE INDEX masks_by_tracklet ON masks (tracklet, frame);
 CREATE TABLE tracklets (tracklet INTEGER PRIMARY KEY, summary BLOB NOT NULL);
 CREATE TABLE tracks (
     track INTEGER PRIMARY KEY, label TEXT NOT NULL, confidence REAL NOT NULL, first_frame INTEGER NOT NULL,
@@ -42,21 +46,13 @@ CREATE TABLE spans (
     track INTEGER NOT NULL, tracklet INTEGER NOT NULL, first_frame INTEGER NOT NULL,
     last_frame INTEGER NOT NULL, strength REAL, PRIMARY KEY (tracklet, first_frame)
 );
+CREATE TABLE corrections (
+    step INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, track INTEGER NOT NULL,
+    other INTEGER NOT NULL, frame INTEGER NOT NULL, label TEXT NOT NULL
+);
 COMMIT;
 """
-
-
-_TRACK_MASKS = "masks CROSS JOIN spans USING (tracklet) WHERE frame BETWEEN first_frame AND last_frame"
-
-
-class Span(NamedTuple):
-    """A range of a tracklet's frames that belongs to a track, and the strength of the link into it."""
-
-    track: int
-    tracklet: int
-    first_frame: int
-    last_frame: int
-    strength: float | None
+_BATCH = 256  # frames are read this many at a time, so that a slow reader never holds up a correction
 
 
 class Store:
@@ -130,8 +126,10 @@ class Store:
     def rows(self, start: int, stop: int) -> Iterator[Row]:
         """The masks of a range of frames, in order of frame, with each one's tracklet in place of a track."""
         query = "SELECT * FROM masks WHERE frame >= ? AND frame < ? ORDER BY frame"
-        for frame, tracklet, counts, score, origin in self._query(query, start, stop):
-            yield Row(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
+        for first in range(start, stop, _BATCH):
+            batch = list(self._query(query, first, min(first + _BATCH, stop)))
+            for frame, tracklet, counts, score, origin in batch:
+                yield Row(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
 
     def update(self, **meta: Any) -> None:
         with self._explained(), self._db:
@@ -160,45 +158,75 @@ class Store:
     def finish(self, tracks: Iterable[Track], spans: Iterable[Span], **meta: Any) -> None:
         """Each track's frames are found here, since a span may have frames where its object is hidden."""
         described = {t.id: (t.label, t.confidence, json.dumps(t.scores)) for t in tracks}
-        extents = f"SELECT track, min(frame), max(frame), count(*) FROM {_TRACK_MASKS} GROUP BY track"
+        extents = """
+            SELECT track, min(frame), max(frame), count(*) FROM spans CROSS JOIN masks USING (tracklet)
+            WHERE frame BETWEEN first_frame AND last_frame GROUP BY track
+        """
         with self._explained(), self._db:
             self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", spans)
             rows = [(*extent, *described[extent[0]]) for extent in self._query(extents)]
             self._db.executemany("INSERT INTO tracks VALUES (?1, ?5, ?6, ?2, ?3, ?4, ?7)", rows)
             self._set(meta | {"complete": True, "state": None})
 
-    def tracks(self) -> Tracks:
-        meta = self.meta
-        if not meta.get("complete"):
+    def corrections(self) -> list[Correction]:
+        return [Correction(*row) for row in self._query("SELECT * FROM corrections ORDER BY step")]
+
+    def add_correction(self, correction: Correction) -> None:
+        """It is given the next step."""
+        with self._explained(), self._db:
+            self._db.execute("INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?)", correction[1:])
+
+    def remove_correction(self, step: int) -> None:
+        with self._explained(), self._db:
+            self._db.execute("DELETE FROM corrections WHERE step = ?", [step])
+
+    def ledger(self, corrected: bool = True) -> Ledger:
+        """The method's own tracks, with the user's corrections replayed on them."""
+        if not self.meta.get("complete"):
             raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
-        height, width = self.shape
+
+        def shown(span: Span) -> list[int]:
+            query = "SELECT frame FROM masks WHERE tracklet = ? AND frame BETWEEN ? AND ?"
+            return [
+                frame for (frame,) in self._query(query, span.tracklet, span.first_frame, span.last_frame)
+            ]
+
+        tracks = (
+            Track(id, label, confidence, first, last, count, json.loads(scores), {})
+            for id, label, confidence, first, last, count, scores in self._query("SELECT * FROM tracks")
+        )
+        ledger = Ledger(
+            tracks, (Span(*row) for row in self._query("SELECT * FROM spans")), shown, self.numbers
+        )
+        for correction in self.corrections() if corrected else ():
+            ledger.apply(correction)
+        return ledger
+
+    def tracks(self, ledger: Ledger | None = None) -> Tracks:
+        """As they are now: later corrections don't change them."""
+        ledger, meta = ledger or self.ledger(), self.meta
+        names = [
+            name for (name,) in self._query("SELECT name FROM frames WHERE name NOT NULL ORDER BY frame")
+        ]
         video = VideoInfo(
             meta["name"],
-            height,
-            width,
+            *self.shape,
             np.fromiter((time for (time,) in self._query("SELECT time FROM frames ORDER BY frame")), float),
-            [name for (name,) in self._query("SELECT name FROM frames WHERE name NOT NULL ORDER BY frame")]
-            or None,
+            names or None,
             Path(meta["source"]) if meta["source"] else None,
             meta["fingerprint"],
             numbers if (numbers := self.numbers)[-1] >= len(numbers) else None,
             own_times=not meta["settings"]["fps"],
         )
-
-        def read(start: int, stop: int) -> Iterator[Row]:
-            query = f"""
-                SELECT frame, track, counts, score, origin FROM {_TRACK_MASKS}
-                AND frame >= ? AND frame < ? ORDER BY frame
-            """
-            for frame, track, counts, score, origin in self._query(query, start, stop):
-                yield Row(frame, track, Rle(counts, height, width), score, Origin(origin))
-
-        table = []
-        for id, label, confidence, first, last, count, text in self._query("SELECT * FROM tracks"):
-            scores = json.loads(text)
-            weighted = length_weighted(scores, count / video.num_frames)
-            table.append(Track(id, label, confidence, first, last, count, scores, weighted))
-        return Tracks(video, meta["classes"], table, read)
+        owned = attribution(chain.from_iterable(ledger.spans.values()))
+        table = [
+            replace(
+                track, benchmark_scores=length_weighted(track.scores, track.num_frames / video.num_frames)
+            )
+            for track in ledger.tracks.values()
+        ]
+        classes = dict.fromkeys([*meta["classes"], *(track.label for track in table)])
+        return Tracks(video, list(classes), table, lambda start, stop: owned(self.rows(start, stop)))
 
     def _set(self, meta: Mapping[str, Any]) -> None:
         self._db.executemany("REPLACE INTO meta VALUES (?, ?)", ((k, json.dumps(v)) for k, v in meta.items()))

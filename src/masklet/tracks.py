@@ -106,6 +106,8 @@ class Track:
     """In ground truth: many objects under one mask."""
     area: float | None = field(default=None, repr=False)
     """In ground truth: the mean area that the file states, which decides its size class in AP."""
+    corrected: bool = field(default=False, repr=False)
+    """A user has merged, split or relabelled it."""
 
     @property
     def saliency(self) -> float:

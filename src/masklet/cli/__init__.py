@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from masklet.cli import drawing, exchanging, running, teaching, training
+from masklet.cli import drawing, exchanging, running, teaching, training, viewing
 from masklet.cli.printing import MessageHandler, complain
 from masklet.errors import MaskletError, describe
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(running.demo)
 app.command()(running.run)
+app.command()(viewing.view)
 app.command()(exchanging.export)
 app.command("eval")(exchanging.evaluate)
 app.command()(drawing.render)

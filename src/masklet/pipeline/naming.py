@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import add
 
+from masklet.ledger import Span
 from masklet.linking import Chain, Stay, Summary, confine, link
-from masklet.store import Span
 from masklet.tracks import Track, length_weighted
 from masklet.vocabulary import Vocabulary
 

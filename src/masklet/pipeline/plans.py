@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import count
 
+from masklet.ledger import Span
 from masklet.linking import Summary
 from masklet.pipeline.describing import Describer
 from masklet.pipeline.naming import make_tracks
 from masklet.settings import Settings
-from masklet.store import Span, Store
+from masklet.store import Store
 from masklet.tracks import Track
 from masklet.video import Video
 from masklet.video.shots import WINDOW_FRAMES

@@ -7,13 +7,14 @@ from itertools import chain, groupby, islice, pairwise, permutations
 import numpy as np
 
 from masklet.errors import MaskletError
+from masklet.ledger import Span
 from masklet.masks import Rle
 from masklet.networks import Memory
 from masklet.pictures import true_shape
 from masklet.pipeline.plans import Plan, Progress, Reader, counter
 from masklet.settings import Prompt
 from masklet.staged.prompted import SAME_THING, Prompted
-from masklet.store import Span, Store
+from masklet.store import Store
 from masklet.tracks import Track
 from masklet.video import Spool, Video
 from masklet.windows import Still, Window

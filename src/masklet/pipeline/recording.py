@@ -38,6 +38,7 @@ class Recording:
         with ExitStack() as stack:
             if self.folder:
                 stack.enter_context(results.locked(self.folder))
+                results.tidy(self.folder)
                 if not self._overwrite and (
                     store := results.reusable(self.folder, self.video, self._settings)
                 ):
@@ -107,7 +108,7 @@ class Recording:
         video, (height, width) = self.video, first.picture.shape[:2]
         return {
             "name": video.name,
-            "source": video.path and str(video.path.resolve()),
+            **video.whereabouts,
             "feed": video.feed,
             "fingerprint": video.fingerprint,
             "height": height,

@@ -88,7 +88,7 @@ def redact(
             plan.window_frames = _WINDOW_FRAMES
             recording.complete(plan, progress)
         store = recording.store
-        store.update(source=str(Path(source).resolve()))
+        store.update(**video.whereabouts)
         if damage := store.meta["damage"]:
             raise MaskletError(f"{damage}; nothing was written, but --end before there would work")
         info, shares = store.tracks().video, []

@@ -1,7 +1,9 @@
 """A result's folder: what may be reused or replaced, and the files drawn from its store."""
 
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from masklet.formats import tables
 from masklet.store import FILE_NAME, Store
 from masklet.tracks import Tracks
 from masklet.video import Video
+
+log = logging.getLogger(__name__)
 
 _TABLES = {"tracks.csv": tables.write_masks, "objects.csv": tables.write_objects}
 _OVERLAY, _LOCK = "overlay.mp4", ".lock"
@@ -29,8 +33,6 @@ def locked(folder: Path) -> Iterator[None]:
     except Timeout:
         raise MaskletError(f"another run is writing {folder}") from None
     try:
-        for litter in folder.glob(SCRATCH):
-            litter.unlink()
         yield
     finally:
         lock.release()
@@ -39,6 +41,12 @@ def locked(folder: Path) -> Iterator[None]:
                 (folder / _LOCK).unlink(missing_ok=True)
                 for each in made:
                     each.rmdir()
+
+
+def tidy(folder: Path) -> None:
+    """Of the half-written files that a killed run left."""
+    for litter in folder.glob(SCRATCH):
+        litter.unlink(missing_ok=True)
 
 
 def is_finished(folder: Path) -> bool:
@@ -66,20 +74,46 @@ def create(folder: Path | None, meta: dict[str, Any]) -> Store:
     """A new store in place of any result in the folder. Other files there are left alone."""
     if folder is None:
         return Store.create(None, meta)
+    _keep_corrections(folder)
     for name in (*_TABLES, _OVERLAY, FILE_NAME, f"{FILE_NAME}-journal"):
         (folder / name).unlink(missing_ok=True)
     return Store.create(folder / FILE_NAME, meta)
 
 
-def write_tables(folder: Path, tracks: Tracks) -> None:
-    """Those that are missing."""
+def _keep_corrections(folder: Path) -> None:
+    """They are a user's own work, and fit no other tracks than those that they were made on."""
+    if not (path := folder / FILE_NAME).exists():
+        return
+    try:
+        with closing(Store.open(path)) as store:
+            made = len(store.corrections())
+    except MaskletError:
+        return
+    if made:
+        kept = next(each for n in count(1) if not (each := folder / f"corrected-{n}.sqlite").exists())
+        path.rename(kept)
+        log.warning("The result that had corrections is kept as %s", kept)
+
+
+def drop_tables(folder: Path) -> None:
+    for name in _TABLES:
+        (folder / name).unlink(missing_ok=True)
+
+
+def write_tables(
+    folder: Path, tracks: Tracks, placing: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> None:
+    """Those that are missing. Each is put in its place within `placing`."""
     for name, write in _TABLES.items():
         if not (folder / name).exists():
-            with replacing(folder / name) as scratch:
+            with ExitStack() as held, replacing(folder / name) as scratch:
                 write([tracks], scratch)
+                held.enter_context(placing())
 
 
-def write_overlay(folder: Path, tracks: Tracks, video: Video, advance: Callable[[], None]) -> None:
-    """If it is missing."""
-    if not (folder / _OVERLAY).exists():
-        write_styled(tracks, (still.picture for still in video.stills()), folder / _OVERLAY, advance)
+def write_overlay(folder: Path, store: Store, video: Video, advance: Callable[[], None]) -> None:
+    """If it is missing, or was drawn with other corrections."""
+    steps = [correction.step for correction in store.corrections()]
+    if not (folder / _OVERLAY).exists() or store.meta.get("drawn", []) != steps:
+        write_styled(store.tracks(), (still.picture for still in video.stills()), folder / _OVERLAY, advance)
+        store.update(drawn=steps)

@@ -94,14 +94,14 @@ class Pipeline:
             else:
                 recording.complete(self._plan(), progress)
             store = recording.store
-            if video.path and store.meta["source"] != (place := str(video.path.resolve())):
-                store.update(source=place)  # the video has moved
+            if not video.whereabouts.items() <= store.meta.items():  # the video has moved
+                store.update(**video.whereabouts)
             tracks = store.tracks()
             if folder:
                 results.write_tables(folder, tracks)
             if folder and overlay and video.repeatable:
                 results.write_overlay(
-                    folder, tracks, video, counter(progress, "drawing", tracks.video.num_frames)
+                    folder, store, video, counter(progress, "drawing", tracks.video.num_frames)
                 )
         if damage := store.meta["damage"]:
             raise MaskletError(damage + (f"; {folder} holds the tracks up to there" if folder else ""))

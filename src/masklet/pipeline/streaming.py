@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from masklet.errors import MaskletError
+from masklet.ledger import attribution
 from masklet.pipeline import results
 from masklet.pipeline.plans import Plan
 from masklet.pipeline.recording import Recording
@@ -101,17 +102,12 @@ class _Provisional:
         ids |= {track.id: next(self._unused) for track in tracks if track.id not in ids}
         self._ids = {span.tracklet: ids[span.track] for span in spans}
 
-        current = [span for span in spans if span.last_frame >= start]
-        owned = [
-            row._replace(frame=row.frame - start, track=ids[span.track])
-            for row in rows
-            for span in current
-            if span.tracklet == row.track and span.first_frame <= row.frame <= span.last_frame
-        ]
+        owned = attribution(span._replace(track=ids[span.track]) for span in spans)(rows)
+        shifted = [row._replace(frame=row.frame - start) for row in owned]
         numbers = [still.number or 0 for still in stills]
         info = VideoInfo(
             name, *store.shape, np.array([still.time for still in stills]), frame_numbers=numbers
         )
         table = (replace(track, id=ids[track.id]) for track in tracks)
-        for frame in Tracks(info, self._plan.classes, table, lambda *_: owned).frames():
+        for frame in Tracks(info, self._plan.classes, table, lambda *_: shifted).frames():
             yield replace(frame, index=start + frame.index)

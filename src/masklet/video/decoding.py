@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import av
@@ -56,13 +57,13 @@ def _frames(
         for packet in packets:
             with suppress(*[av.InvalidDataError] * (lossy or not begun)):
                 for frame in packet.decode():
-                    begun = True
+                    begun, frame.pts = True, frame.best_effort_timestamp
                     yield frame
     except av.FFmpegError as error:
         faults.append(error)
         with suppress(av.FFmpegError):
             for frame in stream.decode(None):  # those that the decoder still holds
-                frame.time_base = stream.time_base
+                frame.pts, frame.time_base = frame.best_effort_timestamp, stream.time_base
                 yield frame
 
 
@@ -72,13 +73,19 @@ def first_stamp(container: InputContainer, source: object) -> float | None:
     return next((frame.time for frame in _frames(stream, container.demux(stream), False, [])), None)
 
 
-def entries(container: InputContainer, source: object, lossy: bool = False) -> Iterator[Entry]:
-    """`source` is what messages call it. A `lossy` one, such as a network, may garble any packet."""
+def entries(
+    container: InputContainer, source: object, lossy: bool = False, sought: bool = False
+) -> Iterator[Entry]:
+    """`source` is what messages call it. A `lossy` one, such as a network, may garble any packet.
+
+    After a seek, they begin at a keyframe and have the source's own stamps for times.
+    """
     stream = video_stream(container, source)
     step, stretch = 1 / float(stream.guessed_rate or DEFAULT_FPS), float(stream.sample_aspect_ratio or 1)
     faults: list[av.FFmpegError] = []
-    frames = _frames(stream, container.demux(stream), lossy, faults)
-    clock, screen, entry = Clock(), showing.Screen(), None
+    packets = dropwhile(lambda packet: sought and not packet.is_keyframe, container.demux(stream))
+    frames = _frames(stream, packets, lossy, faults)
+    clock, screen, entry = Clock(0.0 if sought else None), showing.Screen(), None
     for number, frame in enumerate(showing.progressive(frames)):
         check_frame_size(*true_shape((frame.height, frame.width), stretch), source)
         aspect = 1 / stretch if showing.orientation(frame)[0] else stretch

@@ -13,7 +13,8 @@ from masklet.video.entries import Entry
 
 def open_file(path: Path) -> InputContainer:
     # A colon in a name is no protocol, and a playlist may not lead to the network.
-    local = {"protocol_whitelist": "file"}
+    # Times that are made up for packets would be in the order of decoding, as for H.264 in AVI.
+    local = {"protocol_whitelist": "file", "fflags": "-genpts"}
     try:
         return av.open(
             f"file:{path}", options=dict(decoding.BOUNDED), container_options=local, metadata_errors="replace"
@@ -27,6 +28,11 @@ def length(path: Path) -> tuple[int | None, float | None]:
     with open_file(path) as container:
         stream, seconds = decoding.video_stream(container, path), (container.duration or 0) / av.time_base
         return stream.frames or round(seconds * (stream.average_rate or 0)) or None, seconds or None
+
+
+def first_stamp(path: Path) -> float | None:
+    with open_file(path) as container:
+        return decoding.first_stamp(container, path)
 
 
 def entries(path: Path) -> Iterator[Entry]:

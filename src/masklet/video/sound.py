@@ -67,7 +67,7 @@ class _Following:
     """Puts sound on the pictures' clock. In joined clips both start again, and the pictures say how far."""
 
     def __init__(self, sound: Sound) -> None:
-        self._offset = -_first_stamp(sound.path) - sound.start
+        self._offset = -(files.first_stamp(sound.path) or 0) - sound.start
         self._jumps, self._stamp, self._due = _jumps(sound.path), -math.inf, -math.inf
 
     def __call__(self, stamp: float | None, duration: float) -> float:
@@ -92,11 +92,6 @@ def _jumps(path: Path) -> Iterator[float]:
                     yield end - shown
                     end = shown
                 order, end = packet.dts, max(end, shown + 1 / float(stream.guessed_rate or DEFAULT_FPS))
-
-
-def _first_stamp(path: Path) -> float:
-    with files.open_file(path) as container:
-        return decoding.first_stamp(container, path) or 0.0
 
 
 def _packets(source: InputContainer, heard: av.AudioStream) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, missing
+from masklet.files import short_digest
 from masklet.pictures import Picture, resize
 from masklet.settings import check_times
 from masklet.tracks import DEFAULT_FPS
@@ -49,10 +50,20 @@ class Video:
         if self.path is None:
             return None
         digest = hashlib.sha256()
-        for name in self.frame_names or [""]:
-            with (self.path / name).open("rb") as file:
+        for path in self._files:
+            with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
+
+    @cached_property
+    def whereabouts(self) -> dict[str, str | None]:
+        """Its path, and a mark of its files' sizes and dates. While that holds, so does the fingerprint."""
+        stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self._files)]
+        return {"source": str(self.path.resolve()) if self.path else None, "files": short_digest(stats)}
+
+    @property
+    def _files(self) -> list[Path]:
+        return [self.path / name for name in self.frame_names or [""]] if self.path else []
 
     def count(self) -> int:
         """All of the source's frames, by decoding them: a header may be wrong."""

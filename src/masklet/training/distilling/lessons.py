@@ -20,7 +20,8 @@ _HOLD_OUT_EVERY = 5
 def classes_sought(footage: Footage, teacher: Pipeline) -> Sequence[str]:
     if footage.tracks is None:
         return teacher.vocabulary.classes
-    return footage.settings["classes"] or footage.tracks.classes
+    sought = footage.settings["classes"] or footage.tracks.classes
+    return list(dict.fromkeys([*sought, *(track.label for track in footage.tracks)]))
 
 
 def check_sought(
@@ -40,7 +41,7 @@ def check_sought(
 
 
 def _is_confident(track: Track) -> bool:
-    return track.confidence >= _CONFIDENT and track.num_frames >= 3
+    return track.corrected or (track.confidence >= _CONFIDENT and track.num_frames >= 3)
 
 
 def classes_found(stretches: Sequence[Tracks], wanted: Sequence[str], folder: Path) -> tuple[str, ...]:
@@ -71,7 +72,11 @@ def lesson(tracks: Tracks, classes: Collection[str]) -> Tracks:
 def reference(tracks: Tracks, classes: Collection[str]) -> Tracks:
     """What the teacher would give a user."""
     return tracks.select(
-        [t.id for t in tracks if t.label in classes and t.confidence >= Settings.min_confidence]
+        [
+            t.id
+            for t in tracks
+            if t.label in classes and (t.corrected or t.confidence >= Settings.min_confidence)
+        ]
     )
 
 

@@ -1,0 +1,115 @@
+"""How quickly the page opens, scrubs, plays and saves on an hour-long result with 1,000 tracks."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks import common, hours
+from masklet.ledger import Span
+from masklet.masks import Mask
+from masklet.store import FILE_NAME, Store
+from masklet.tracks import Origin, Track
+from masklet.video import open_video, write_video
+from masklet.vocabulary.classes import COCO
+from masklet.windows import Sighting, Still, Window
+from tests import browsing
+
+FPS, FRAMES, TRACKS, LENGTH = 25, 90_000, 1000, 360  # so four objects a frame
+SHOWN = "number => document.getElementById('clock').textContent.endsWith(' ' + number)"
+COUNTED = """async seconds => {
+    let frames = 0;
+    new MutationObserver(() => frames++).observe(document.getElementById("clock"), { childList: true });
+    await new Promise((done) => setTimeout(done, 1000 * seconds));
+    return frames / seconds;
+}"""
+
+
+def made_up_result(data: Path, folder: Path) -> Path:
+    """`six-people` in a loop, with ellipses for masks."""
+    (source,) = common.videos(data, "six-people").values()
+    pictures = (still.picture for still in islice(open_video(source).stills(), hours.LOOP))
+    write_video(loop := folder / "loop.mp4", ((n / FPS, picture) for n, picture in enumerate(pictures)), FPS)
+    video = open_video(hours.looped(loop, folder / "hour.mp4", FRAMES))
+    height, width = shape = next(video.stills()).picture.shape[:2]
+    meta = {
+        "name": "hour",
+        "fingerprint": video.fingerprint,
+        "height": height,
+        "width": width,
+        "classes": COCO,
+    }
+    store = Store.create(folder / "hour" / FILE_NAME, meta | video.whereabouts | {"settings": {"fps": None}})
+    store.add_window(Window([Still(n, n / FPS, None, None, n) for n in range(FRAMES)], 0, None), {}, {})
+    patch = cv2.ellipse(np.zeros((160, 70), np.uint8), ((35, 80), (68, 158), 0), 1, -1) > 0
+    places = [Mask(patch, x, y, shape) for y in range(0, 260, 65) for x in range(0, 2 * LENGTH - 40, 2)]
+    tracks, spans, scores = [], [], dict.fromkeys(COCO, 0.001)
+    for id, summary in hours.tracklets(TRACKS).items():
+        frames = range(first := id * FRAMES // TRACKS, min(first + LENGTH, FRAMES))
+        masks = (places[(id % 4 * 340 + n - first) % len(places)] for n in frames)
+        piece = [Sighting(n, mask, 0.9, Origin.DETECTED) for n, mask in zip(frames, masks, strict=True)]
+        store.add_window(Window([], 0, None), {id: piece}, {id: summary.to_bytes()})
+        track = Track(id + 1, COCO[id % 3], 0.9, 0, 0, 0, {}, {})
+        tracks.append(replace(track, scores=scores | {track.label: 0.9}))
+        spans.append(Span(id + 1, id, frames[0], frames[-1], None))
+    store.finish(tracks, spans, damage=None)
+    return folder / "hour"
+
+
+def milliseconds(*steps: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return 1000 * (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--keep", type=Path, help="a folder for the result, which is reused if it is there")
+    options = parser.parse_args()
+    print(common.processor(), end="\n\n")
+    with tempfile.TemporaryDirectory() as scratch, browsing.chromium() as browser:
+        folder = Path(options.keep or scratch)
+        result = folder / "hour" if (folder / "hour").exists() else made_up_result(options.data, folder)
+        page, start = (
+            browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True),
+            time.perf_counter(),
+        )
+
+        def reach(frame: int, act: Callable[[], object]) -> float:
+            return milliseconds(act, lambda: page.wait_for_function(SHOWN, arg=frame))
+
+        with browsing.served(result) as address:
+            figures = {"The command prints its address": 1000 * (time.perf_counter() - start)}
+            figures["The page shows its first frame and its lanes"] = reach(0, lambda: page.goto(address))
+            page.wait_for_load_state("networkidle")
+            places = np.random.default_rng(0).integers(FRAMES - 500, size=40).tolist()
+            jumps = [reach(n, lambda n=n: page.locator("#scrubber").fill(str(n))) for n in places]
+            figures |= {
+                "A jump to any frame, median": np.median(jumps),
+                "The slowest of 40 jumps": max(jumps),
+            }
+            steps = [reach(places[-1] + n, lambda: page.keyboard.press("ArrowRight")) for n in range(1, 41)]
+            figures["A step, median"] = np.median(steps)
+            page.keyboard.press("Space")
+            rate = page.evaluate(COUNTED, 5)
+            page.keyboard.press("ArrowDown")
+            figures["A correction is saved and shown"] = milliseconds(
+                lambda: page.keyboard.press("Delete"),
+                lambda: page.wait_for_function("document.querySelector('#corrections button')"),
+            )
+            page.keyboard.press("z")
+            page.wait_for_selector("#corrections button", state="detached")
+            start = time.perf_counter()
+        figures["Its tables are written, beside the page"] = 1000 * (time.perf_counter() - start)
+    common.print_table(["", "ms"], ((name, round(value)) for name, value in figures.items()))
+    print(f"It plays {rate:.1f} of the video's {FPS} frames a second.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""`edit`: correcting a result's tracks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from operator import index
+from pathlib import Path
+from typing import Self
+
+from masklet.errors import MaskletError, missing
+from masklet.formats.loading import PathLike, find_stores
+from masklet.ledger import Correction, Ledger
+from masklet.pipeline import results
+from masklet.store import FILE_NAME, Store
+from masklet.tracks import Tracks
+from masklet.vocabulary import find_class
+
+_MAX_LABEL = 200
+
+
+def edit(result: PathLike) -> "Editor":
+    """Open one video's result for corrections."""
+    stores = list(find_results(Path(result)).values())
+    if len(stores) > 1:
+        raise MaskletError(f"{result} holds {len(stores)} videos: name one's folder")
+    Store.open(stores[0]).ledger()
+    return Editor(stores[0].parent)
+
+
+def find_results(path: Path) -> dict[str, Path]:
+    if not path.exists():
+        raise missing(path)
+    if not (stores := {name: store for name, store in find_stores(path).items() if store.name == FILE_NAME}):
+        raise MaskletError(f"{path} holds no result of masklet run")
+    return stores
+
+
+class Editor:
+    """Each call is saved at once, in one transaction, and the CSV files are written anew.
+
+    In a `with` block they are written once, at its end, which is quicker on a long video.
+    """
+
+    def __init__(self, folder: Path, writes_tables: bool = True) -> None:
+        self.folder, self._writes_tables = folder, writes_tables
+
+    def __enter__(self) -> Self:
+        self._writes_tables = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writes_tables = True
+        self.write_tables()
+
+    @property
+    def tracks(self) -> Tracks:
+        return self._store().tracks()
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """Those in force, the earliest first."""
+        return self._store().corrections()
+
+    def merge(self, track: int, other: int) -> None:
+        """`other` becomes a part of `track`, and takes its id and label. They must share no frame."""
+        self._add(lambda _, __: Correction(0, "merge", index(track), index(other)))
+
+    def split(self, track: int, frame: int) -> int:
+        """From the frame with this index on, the track gets a new id, which is returned."""
+        return self._add(
+            lambda _, ledger: Correction(0, "split", index(track), ledger.next_id, index(frame))
+        ).other
+
+    def relabel(self, track: int, label: str) -> None:
+        """The label may be a new class."""
+        if not 0 < len(label := label.strip()) <= _MAX_LABEL or not label.isprintable():
+            raise MaskletError(f"a label must be one line of 1 to {_MAX_LABEL} characters")
+
+        def correction(store: Store, ledger: Ledger) -> Correction:
+            name = label
+            with suppress(MaskletError):  # Dog is dog, but sedan need not be car
+                known = find_class(
+                    label, [*store.meta["classes"], *(t.label for t in ledger.tracks.values())]
+                )
+                name = known if known.casefold() == label.casefold() else label
+            return Correction(0, "relabel", index(track), label=name)
+
+        self._add(correction)
+
+    def delete(self, track: int) -> None:
+        self._add(lambda _, __: Correction(0, "delete", index(track)))
+
+    def undo(self, step: int | None = None) -> None:
+        """Take back the correction with this `step`, or the last. No later one may rest on it."""
+        with self._changing() as store:
+            made = store.corrections()
+            if not (chosen := [each for each in made if step in (None, each.step)]):
+                raise MaskletError("there is no such correction to undo")
+            ledger = store.ledger(corrected=False)
+            for correction in (each for each in made if each != chosen[-1]):
+                try:
+                    ledger.apply(correction)
+                except MaskletError:
+                    raise MaskletError(
+                        f"a later correction rests on that one: first undo “{correction}”"
+                    ) from None
+            results.drop_tables(self.folder)
+            store.remove_correction(chosen[-1].step)
+
+    def write_tables(self) -> None:
+        with results.locked(self.folder):
+            results.write_tables(self.folder, self.tracks)
+
+    def _add(self, make: Callable[[Store, Ledger], Correction]) -> Correction:
+        with self._changing() as store:
+            ledger = store.ledger()
+            ledger.apply(correction := make(store, ledger))
+            results.drop_tables(self.folder)  # first, so that a stale one never outlives a crash
+            store.add_correction(correction)
+        return correction
+
+    @contextmanager
+    def _changing(self) -> Iterator[Store]:
+        with results.locked(self.folder):
+            yield self._store()
+        if self._writes_tables:
+            self.write_tables()
+
+    def _store(self) -> Store:
+        return Store.open(self.folder / FILE_NAME)

@@ -1,0 +1,52 @@
+// What the parts of the page share. Users' text only ever becomes text nodes.
+
+export const $ = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export function clock(seconds, digits = 2) {
+  const rounded = Number(seconds.toFixed(digits));
+  const [hours, minutes] = [Math.floor(rounded / 3600), Math.floor(rounded / 60) % 60];
+  const rest = (rounded % 60).toFixed(digits).padStart(digits ? digits + 3 : 2, "0");
+  return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
+}
+
+/** The index of the last of these rising times that is not after `time`. */
+export function indexAt(times, time) {
+  let [low, high] = [0, times.length - 1];
+  while (low < high) {
+    const middle = Math.ceil((low + high) / 2);
+    if (times[middle] <= time) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}
+
+/** A picture as a Blob, anything else as JSON. A refusal is thrown with the server's reason. */
+export async function request(path, body) {
+  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(`api/${path}`, options).catch(() => {
+    throw new Error("The server has stopped. Start masklet view again.");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response.headers.get("Content-Type") === "image/jpeg" ? response.blob() : response.json();
+}
+
+let fading;
+
+/** With no text, it takes the last message away. */
+export function say(text, { error = false, lasting = false } = {}) {
+  clearTimeout(fading);
+  Object.assign($("message"), { textContent: text ? capital(text) : "", className: error ? "error" : "", hidden: !text });
+  if (text && !lasting) fading = setTimeout(say, error ? 9000 : 2500);
+}
+
+export const complain = (error) => say(error.message, { error: true });

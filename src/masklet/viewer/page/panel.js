@@ -1,0 +1,98 @@
+// The side panel: the selected track and what can be done to it, what to check, and what was done.
+
+import { $, capital, clock, complain, element, plural } from "./common.js";
+
+export class Panel {
+  #result;
+  #player;
+
+  constructor(result, player, thumbnails) {
+    [this.#result, this.#player] = [result, player];
+    $("merge").onclick = () => result.select(result.selected, !result.picking);
+    $("split").onclick = () => result.correct({ kind: "split", track: result.selected, frame: result.frame });
+    $("delete").onclick = () => result.correct({ kind: "delete", track: result.selected });
+    $("relabel").onsubmit = (event) => {
+      event.preventDefault();
+      $("label").blur();
+      result.correct({ kind: "relabel", track: result.selected, label: $("label").value });
+    };
+    result.on("select", () => this.#describe(thumbnails));
+    result.on("select frame", () => {
+      $("split").disabled = !(result.track?.first < result.frame && result.frame <= result.track.last);
+    });
+    result.on("table", () => {
+      $("classes").replaceChildren(...result.classes.map((label) => new Option("", label)));
+      this.#listCorrections();
+      this.#listDoubts().catch(complain);
+    });
+  }
+
+  undo(step = this.#result.corrections.at(-1)?.step) {
+    if (step !== undefined) this.#result.correct({ kind: "undo", step });
+  }
+
+  nextDoubt() {
+    const next = $("doubts").querySelector(".current + li") ?? $("doubts").firstChild;
+    next?.click();
+    next?.scrollIntoView({ block: "nearest" });
+  }
+
+  #describe(thumbnails) {
+    const { track, times, picking } = this.#result;
+    [$("selection").hidden, $("nothing").hidden] = [!track, Boolean(track)];
+    document.body.classList.toggle("picking", picking);
+    if (!track) return;
+    $("merge").ariaPressed = picking;
+    $("title").textContent = `${track.label} ${track.id}`;
+    $("details").replaceChildren(
+      `${clock(times[track.first])} to ${clock(times[track.last])}`,
+      element("br"),
+      `${plural(track.frames, "frame")} · confidence ${track.confidence.toFixed(2)}`,
+    );
+    $("label").value = track.label;
+    thumbnails.fill($("portrait"), track);
+  }
+
+  #listCorrections() {
+    const items = this.#result.corrections.map(({ step, text }) =>
+      element("li", {}, element("span", {}, capital(text)), element("button", { onclick: () => this.undo(step) }, "Undo")),
+    );
+    const none = element("li", { className: "dim" }, "None yet. Each is saved at once.");
+    $("corrections").replaceChildren(...(items.length ? items.reverse() : [none]));
+    $("num-corrections").textContent = items.length || "";
+  }
+
+  async #listDoubts() {
+    const { revision } = this.#result;
+    $("doubts").inert = true; // until then, its buttons are for tracks as they were
+    const doubts = await this.#result.request("doubts");
+    if (revision !== this.#result.revision) return;
+    const none = element("li", { className: "dim" }, "Nothing looks doubtful.");
+    $("doubts").replaceChildren(...(doubts.length ? doubts.map((doubt) => this.#doubt(doubt)) : [none]));
+    $("doubts").inert = false;
+    $("num-doubts").textContent = doubts.length || "";
+  }
+
+  #doubt({ kind, text, tracks, frames }) {
+    const result = this.#result;
+    const look = (side) => {
+      result.select(tracks.at(side));
+      this.#player.go(frames.at(side));
+    };
+    const button = (name, action) =>
+      element("button", { onclick: (event) => (event.stopPropagation(), action()) }, name);
+    const sides = () => [button("Before", () => look(0)), button("After", () => look(-1))];
+    const actions = {
+      join: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: frames[1] }))],
+      twins: [...sides(), button("Yes: merge", () => result.correct({ kind: "merge", track: tracks[0], other: tracks[1] }))],
+      label: [button("Rename", () => (look(0), $("label").select())), button("Remove", () => result.correct({ kind: "delete", track: tracks[0] }))],
+    }[kind];
+    const when = element("span", { className: "dim" }, ` ${clock(result.times[frames.at(-1)], 0)}`);
+    const item = element("li", {}, element("button", { className: "question" }, text, when), element("div", { className: "row" }, ...actions));
+    item.onclick = () => {
+      for (const other of $("doubts").children) other.classList.toggle("current", other === item);
+      look(-1);
+    };
+    return item;
+  }
+}

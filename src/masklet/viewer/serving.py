@@ -1,0 +1,155 @@
+"""The server. It listens on loopback, answers only its own page, and takes no path from a request."""
+
+import json
+import logging
+import socket
+import threading
+import webbrowser
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from masklet.errors import MaskletError, describe
+from masklet.formats.loading import PathLike
+from masklet.pipeline.editing import find_results
+from masklet.store import Store
+from masklet.viewer.footage import point_to
+from masklet.viewer.showing import Shown
+
+log = logging.getLogger(__name__)
+
+_HOSTS = "127.0.0.1", "localhost"
+_MAX_BODY = 10_000
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src 'self' blob:; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",  # footage stays out of the browser's cache on disk
+}
+
+
+def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathLike | None = None) -> None:
+    """Serve the page until Ctrl-C. `video` is where a video, or a folder of them, has moved to."""
+    stores = find_results(Path(results))
+    if len(stores) == 1:
+        Store.open(next(iter(stores.values()))).ledger()  # an unfinished one is refused now
+    if video is not None:
+        point_to(stores, Path(video))
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError):
+        raise MaskletError(f"cannot listen on port {port}: choose another, or leave --port out") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
+    shown = {name: Shown(path) for name, path in stores.items()}
+    config = uvicorn.Config(application(stores, shown), log_level="error", lifespan="off", ws="none")
+    print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+    log.info("Corrections are saved as you make them. Ctrl-C stops the server.")
+    if browser:
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+    with listener, suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+    for each in shown.values():
+        each.close()
+
+
+def application(stores: Mapping[str, Path], shown: Mapping[str, Shown]) -> Starlette:
+    """A request names a video by its place in the list."""
+    videos = list(shown.values())
+
+    def answer(request: Request, read: Callable[..., Any], *more: Any) -> Response:
+        place, *numbers = request.path_params.values()
+        if place >= len(videos):
+            raise MaskletError("there is no such video")
+        value = read(videos[place], *numbers, *more)
+        return Response(value, media_type="image/jpeg") if isinstance(value, bytes) else _json(value)
+
+    def route(path: str, read: Callable[..., Any]) -> Route:
+        return Route(f"/api/{{place:int}}/{path}", lambda request: answer(request, read))
+
+    async def correct(request: Request) -> Response:
+        if request.headers.get("content-type") != "application/json":  # which no other site's form can send
+            raise MaskletError("a correction is sent as JSON")
+        if int(request.headers.get("content-length", _MAX_BODY)) >= _MAX_BODY:
+            raise MaskletError("that is too long for a correction")
+        try:
+            body = dict(await request.json())
+        except (TypeError, ValueError):
+            raise MaskletError("a correction is a JSON object") from None
+        return await run_in_threadpool(answer, request, Shown.correct, body)
+
+    def refuse(_: Request, error: Exception) -> Response:
+        return PlainTextResponse(describe(error).encode(errors="replace"), 400)
+
+    routes = [
+        Route("/api/names", lambda _: _json(list(stores))),
+        Route("/api/videos", lambda _: _json([_listed(*each) for each in stores.items()])),
+        route("video", Shown.video),
+        route("table", Shown.table),
+        route("doubts", Shown.doubts),
+        route("masks/{start:int}/{stop:int}", Shown.masks),
+        route("frame/{index:int}", Shown.frame),
+        route("thumbnail/{id:int}", Shown.thumbnail),
+        Route("/api/{place:int}/corrections", correct, methods=["POST"]),
+        Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
+    ]
+    handlers = {MaskletError: refuse, OSError: refuse}
+    return Starlette(routes=routes, middleware=[Middleware(_OwnPageOnly)], exception_handlers=handlers)
+
+
+def _json(value: Any) -> Response:
+    """In ASCII, since a file's name need not be valid Unicode."""
+    return Response(json.dumps(value, separators=(",", ":")), media_type="application/json")
+
+
+def _listed(name: str, path: Path) -> dict[str, Any]:
+    try:
+        ledger = (store := Store.open(path)).ledger()
+    except MaskletError as error:
+        return {"name": name, "problem": str(error)}
+    labels = Counter(track.label for track in ledger.tracks.values()).most_common()
+    return {
+        "name": name,
+        "frames": store.num_frames,
+        "labels": labels,
+        "corrections": len(ledger.corrections),
+    }
+
+
+class _OwnPageOnly:
+    """Another site may make a browser send us requests, or point a name of its own at this machine."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "")
+        own = host.partition(":")[0] in _HOSTS and headers.get("origin", f"http://{host}") == f"http://{host}"
+        embedded = (
+            headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and scope["path"] != "/"
+        )
+
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = (
+            self._app
+            if own and not embedded
+            else PlainTextResponse("Only masklet's own page is served.", 403)
+        )
+        await app(scope, receive, guarded)
