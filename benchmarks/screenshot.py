@@ -39,10 +39,10 @@ def main() -> None:
         write_video(clip := folder / "photographs.mp4", ((n / FPS, p) for n, p in enumerate(pans())), FPS)
         masklet.run(clip, folder, overlay=False)
         with browsing.served(folder / clip.stem) as address:
-            page = browser.new_page(viewport={"width": 1280, "height": 800})
+            page = browser.new_page(viewport={"width": 1280, "height": 860})
             page.goto(address)
             page.locator("#doubts li").first.click()
-            page.locator(".lane", has_text="cup").first.locator("i").last.click()
+            page.get_by_role("button", name="Before").click()
             page.mouse.move(0, 0)
             page.wait_for_timeout(3000)
             page.screenshot(path=options.picture)

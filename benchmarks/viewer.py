@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+import masklet
 from benchmarks import common, hours
 from masklet.ledger import Span
 from masklet.masks import Mask
@@ -45,7 +46,9 @@ def made_up_result(data: Path, folder: Path) -> Path:
         "classes": COCO,
     }
     store = Store.create(folder / "hour" / FILE_NAME, meta | video.whereabouts | {"settings": {"fps": None}})
-    store.add_window(Window([Still(n, n / FPS, None, None, n) for n in range(FRAMES)], 0, None), {}, {})
+    store.add_window(
+        Window([Still(n, n / FPS, None, None, n, stamp=n / FPS) for n in range(FRAMES)], 0, None), {}, {}
+    )
     patch = cv2.ellipse(np.zeros((160, 70), np.uint8), ((35, 80), (68, 158), 0), 1, -1) > 0
     places = [Mask(patch, x, y, shape) for y in range(0, 260, 65) for x in range(0, 2 * LENGTH - 40, 2)]
     tracks, spans, scores = [], [], dict.fromkeys(COCO, 0.001)
@@ -58,6 +61,7 @@ def made_up_result(data: Path, folder: Path) -> Path:
         tracks.append(replace(track, scores=scores | {track.label: 0.9}))
         spans.append(Span(id + 1, id, frames[0], frames[-1], None))
     store.finish(tracks, spans, damage=None)
+    masklet.edit(folder / "hour").write_tables()
     return folder / "hour"
 
 

@@ -13,8 +13,8 @@ LAYERS = [
     {"store", "video", "metrics"},
     {"formats"},
     {"drawing", "evaluation", "networks", "linking"},
-    {"staged", "hevis"},
-    {"pipeline"},
+    {"staged", "hevis", "results"},
+    {"pipeline", "editing"},
     {"training", "viewer"},
     {"cli"},
     {"__init__", "__main__"},
@@ -25,7 +25,7 @@ ROOT = Path(masklet.__file__).parent
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 

@@ -89,6 +89,19 @@ def test_an_earlier_correction_can_be_undone_unless_a_later_one_rests_on_it(edit
     assert [track.label for track in editor.tracks] == ["car", "person", "person", "van"]
 
 
+def test_undoing_a_split_never_widens_a_deletion(editor):
+    editor.split(1, 20)
+    editor.delete(1)
+    with pytest.raises(MaskletError, match="first undo “deleted 1”"):
+        editor.undo(editor.corrections[0].step)
+
+
+def test_a_split_counts_frames_as_the_tables_do():
+    masklet.run(save(Path("a.mp4"), FRAMES), "out", classes=["car"], start=1)
+    masklet.edit("out").split(1, 30)
+    assert [row["first_frame"] for row in rows("objects.csv")] == ["24", "30"]
+
+
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
@@ -124,7 +137,7 @@ def test_export_eval_render_train_and_distill_see_them(editor):
 
     labeller = Labeller(Path("labels"), 40, "cpu", {}, lambda *_: None)
     (footage,) = find_footage([Path("out")], None)
-    assert "=robot" in lessons.classes_sought(footage, labeller.teacher)
+    lessons.check_sought([footage], [lessons.classes_sought(footage, labeller.teacher)], ["=robot"], False)
     taught = [lessons.lesson(stretch, ["=robot", "car"]) for stretch in labeller.label([footage])]
     assert [sum(track.num_frames for track in each) for each in taught] == [6, 8, 2, 8, 8]
 

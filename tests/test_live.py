@@ -115,6 +115,21 @@ def test_a_file_on_a_server_is_waited_for(server, monkeypatch):
     assert contents(masklet.run(f"http://{server.host}/a.mp4")) == contents(masklet.run("a.mp4"))
 
 
+def test_a_file_on_a_server_or_a_source_that_fails_is_kept_as_a_part(server, caplog):
+    encode("a.mp4", WALK * 2, container={"movflags": "+faststart"})
+    with masklet.stream(f"http://{server.host}/a.mp4", "out", name="left") as stream:
+        next(stream)
+
+    def unplugged():
+        yield from WALK
+        raise OSError
+
+    with pytest.raises(OSError, match=r"^$"):
+        list(masklet.stream(unplugged(), "out", name="failed"))
+    assert all(map(len, masklet.load_all("out").values()))
+    assert caplog.text.count("holds only a part of its video") == 2
+
+
 def first_window_stored():
     for _ in range(600):
         if any(Store.open(path).num_frames > 5 for path in Path().glob("out/*/tracks.sqlite")):
@@ -163,6 +178,7 @@ def test_a_password_is_used_but_never_shown_or_stored(server, cli):
         "run http://you:{secret}@{host}/a.ts?locked -o out",
         "run http://{host}/gone/password={secret} -o out",
         "run http://me:{secret}/x@{host}/a.ts -o out",
+        "run http://me:x@{secret}?@{host}/a.ts -o out",
         "run ftp://me:{secret}@{host}/a.ts -o out",
         "run a.ts http://me:{secret}@{host}/a.ts -o out",
         "redact http://me:{secret}@{host}/a.ts -o out.mp4",

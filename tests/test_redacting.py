@@ -9,9 +9,13 @@ import pytest
 
 import masklet
 from masklet import MaskletError
+from masklet.masks import Mask
+from masklet.pipeline.concealing import Found, hidden_pixels
 from masklet.pipeline.redacting import FILL
 from masklet.video import open_video
+from masklet.windows import Still
 from tests import scenes
+from tests.builders import block
 from tests.footage import alike, encode, heard
 from tests.scenes import scene
 
@@ -38,6 +42,19 @@ def test_frames_that_the_detector_misses_are_bridged(blind):
     frames = [scene(("red", 10 + 2 * step, 40), blind=step in blind) for step in range(60)]
     masklet.redact(encode("a.mp4", frames, np.arange(60) / 24), "safe.mp4")
     assert showing("safe.mp4", "red") == [0] * 60
+
+
+def test_a_flash_that_blinds_the_detector_is_bridged():
+    frames = [scene(("red", 60 + step, 40), shot=step == 5, blind=step == 5) for step in range(10)]
+    masklet.redact(encode("a.mp4", frames), "safe.mp4")
+    assert showing("safe.mp4", "red") == [0] * 10
+
+
+def test_a_small_neighbour_of_a_spared_object_is_hidden():
+    spared, face = (Mask.from_array(block(*box, (400, 400))) for box in ((0, 0, 300, 400), (301, 9, 305, 14)))
+    found = Found([spared, face], [spared])
+    (hidden,) = hidden_pixels([Still(0, 0, np.zeros((400, 400, 3), np.uint8))], iter([found]), (400, 400))
+    assert (hidden[face.to_array()].all(), hidden[spared.to_array()].any()) == (True, False)
 
 
 def test_a_faint_detection_in_a_single_frame_is_hidden(monkeypatch):

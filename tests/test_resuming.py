@@ -4,6 +4,7 @@ import random
 import signal
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -14,6 +15,7 @@ from masklet.store import Store
 from masklet.video import folders, open_video
 from tests import scenes, toy_command
 from tests.builders import contents
+from tests.footage import encode
 from tests.scenes import save, scene
 
 pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
@@ -72,7 +74,7 @@ def stop_at(frame, stage="tracking"):
 def test_ctrl_c_is_quiet_and_says_how_to_go_on(cli, monkeypatch):
     monkeypatch.setattr(scenes.Embedder, "__call__", lambda *_: stop_at(1)("tracking", 1))
     status, _, messages = cli("run", save(Path("a.mp4"), FRAMES[:20]), "-o", "out")
-    assert (status, "the same command goes on" in messages) == (130, True)
+    assert (status, "give the same command again" in messages) == (130, True)
 
 
 def test_resuming_reads_none_of_the_pictures_that_are_done(monkeypatch):
@@ -83,6 +85,31 @@ def test_resuming_reads_none_of_the_pictures_that_are_done(monkeypatch):
     monkeypatch.setattr(folders, "_upright", lambda path: read.append(int(path.stem)) or upright(path))
     masklet.run("set/images/a", "out", overlay=False)
     assert read == [0, *range(93, 150)]
+
+
+def test_an_interrupted_overwrite_goes_on_too():
+    masklet.run(save(Path("a.mp4"), FRAMES[:60]), "out", preset="fast")
+    with pytest.raises(KeyboardInterrupt):
+        masklet.run("a.mp4", "out", overwrite=True, progress=stop_at(55))
+    done = []
+    masklet.run("a.mp4", "out", overwrite=True, progress=lambda *now: done.append(now[1]))
+    assert done[0] == 49
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a"])
+def test_footage_that_is_cut_off_cleanly_is_noticed_too(cli, name):
+    """Between two packets, FFmpeg sees only an early end."""
+    if name == "a":
+        masklet.export(masklet.run(save(Path("a.mp4"), FRAMES[:30])), ".", "coco", images=True)
+        (cut := Path(name := "images/a", "00020.jpg")).write_bytes(cut.read_bytes()[:900])
+    else:
+        with av.open(
+            encode(name, FRAMES[:30], options={"bf": "0"}, container={"movflags": "+faststart"})
+        ) as file:
+            cut = [packet.pos for packet in file.demux()][20]
+        Path(name).write_bytes(Path(name).read_bytes()[:cut])
+    assert cli("run", name, "-o", "out")[0] == 1
+    assert masklet.load("out").video.num_frames == 20
 
 
 def test_an_unfinished_result_is_not_resumed_with_other_footage_or_settings():

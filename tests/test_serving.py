@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import masklet
+from masklet.store import Store
 from masklet.video import files, open_video
 from masklet.video.seeking import Seeker
 from masklet.viewer.showing import Shown
@@ -106,12 +107,20 @@ def test_a_mistake_is_one_line(cli, address):
         assert (status, cause in messages, messages.count("\n")) == (1, True, 1)
 
 
+def seeker_of(path, **settings):
+    info = masklet.run(path, "out", name="a", preset="fast", overlay=False, **settings).video
+    return Seeker(info, path, Store.open(Path("out/a/tracks.sqlite")).stamps)
+
+
 GOPS = {"g": "7", "bf": "2", "x264-params": "open-gop=1:scenecut=0"}
 SEEKING = {
     **{
         name: lambda name=name: TWINS[name]().path for name in TWINS if name not in ("HLG", "RGBA", "palette")
     },
     **{name: lambda name=name: encode(name, CLEAN, options=GOPS) for name in ("a.mp4", "a.mkv", "a.ts")},
+    "a stamp twice": lambda: encode(
+        "a.mkv", CLEAN, np.sort([*range(39), 12.002]) / 10, options={"g": "7", "bf": "0"}
+    ),
     "MPEG-2": lambda: plain("a.mpg", CLEAN, "mpeg2video"),
 }
 
@@ -123,9 +132,9 @@ def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monk
     monkeypatch.setattr("masklet.video.seeking._HELD_PIXELS", 1)
     path = Path(SEEKING[kind]())
     monkeypatch.setattr(scenes, "COLOURS", {})  # so that it is quick
-    seeker = Seeker(masklet.run(path, preset="fast", **settings).video, path)
+    seeker = seeker_of(path, **settings)
     stills = list(open_video(path, **settings).stills())
-    for index in np.random.default_rng(0).permutation(len(stills))[:20]:
+    for index in np.random.default_rng(0).permutation(len(stills)):
         picture = scenes.cv2.resize(seeker[index], stills[0].picture.shape[1::-1])
         assert np.argmin([np.abs(picture.astype(int) - still.picture).mean() for still in stills]) == index
         assert alike(picture, stills[index].picture, 2)
@@ -134,7 +143,7 @@ def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monk
 @pytest.mark.usefixtures("toy_networks")
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 def test_an_ordinary_file_is_never_decoded_from_its_start(name, monkeypatch):
-    seeker = Seeker(masklet.run(encode(name, CLEAN, options=GOPS), preset="fast").video, Path(name))
+    seeker = seeker_of(Path(encode(name, CLEAN, options=GOPS)))
     monkeypatch.delattr(files, "entries")
     assert all(alike(seeker[index], CLEAN[index]) for index in (38, 13, 27, 0))
 

@@ -147,6 +147,15 @@ def test_videos_with_one_stem_get_different_names(tmp_path):
     }
 
 
+def test_videos_among_photographs_are_found_and_any_left_out_are_named(tmp_path, caplog):
+    for name in ("a.mp4", "b.mov", *(f"{n}.jpg" for n in range(9)), "day2/c.mp4"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert (list(find_videos([tmp_path])), "such as day2" in caplog.text) == (["a", "b"], True)
+    (tmp_path / "b.mov").unlink()
+    assert (list(find_videos([tmp_path])), "left out a.mp4" in caplog.text) == ([tmp_path.name], True)
+
+
 def test_the_five_cuts_of_the_demo_are_found_and_no_others():
     windows = split_windows(open_video(demo_video()).stills())
     assert [w.stills[0].index for w in windows if w.before is None] == [0, 30, 76, 137, 187, 242]

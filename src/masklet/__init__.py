@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from masklet.drawing import render
+    from masklet.editing import Editor, edit
     from masklet.errors import MaskletError
     from masklet.evaluation import evaluate
     from masklet.formats import export, load, load_all
     from masklet.masks import Rle
     from masklet.metrics import Report
-    from masklet.pipeline import Editor, Outcome, Pipeline, Stream, edit, redact, run, run_all, stream
+    from masklet.pipeline import Outcome, Pipeline, Stream, redact, run, run_all, stream
     from masklet.settings import Settings
     from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
     from masklet.training import distill, finetune, train
@@ -56,6 +57,7 @@ _MODULES = (
     "metrics",
     "formats",
     "drawing",
+    "editing",
     "evaluation",
     "pipeline",
     "viewer",

@@ -30,7 +30,8 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE frames (
-    frame INTEGER PRIMARY KEY, number INTEGER NOT NULL, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT
+    frame INTEGER PRIMARY KEY, number INTEGER NOT NULL, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT,
+    stamp REAL
 );
 CREATE TABLE masks (
     frame INTEGER NOT NULL, tracklet INTEGER NOT NULL, counts TEXT NOT NULL, score REAL NOT NULL,
@@ -61,7 +62,8 @@ class Store:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         with self._explained():
-            self._db = sqlite3.connect(path or "", check_same_thread=False)
+            # From Python 3.12, threads that share a cached statement garble each other's rows.
+            self._db = sqlite3.connect(path or "", check_same_thread=False, cached_statements=0)
         self.close = weakref.finalize(self, self._db.close)
 
     @classmethod
@@ -119,6 +121,10 @@ class Store:
         numbers = (number for (number,) in self._query("SELECT number FROM frames ORDER BY frame"))
         return list(numbers) if self.num_skipped else range(first := next(numbers), first + self.num_frames)
 
+    @property
+    def stamps(self) -> list[float | None]:
+        return [stamp for (stamp,) in self._query("SELECT stamp FROM frames ORDER BY frame")]
+
     @cached_property
     def shape(self) -> tuple[int, int]:
         return (meta := self.meta)["height"], meta["width"]
@@ -137,9 +143,9 @@ class Store:
 
     def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
         """All of a window or none of it, so that a killed run can go on from the last one."""
-        frames = [(s.index, s.number, s.time, window.shot, s.name) for s in window.stills]
+        frames = [(s.index, s.number, s.time, window.shot, s.name, s.stamp) for s in window.stills]
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?)", frames)
+            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", frames)
             self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
             self.add_masks(pieces, **meta)
 

@@ -26,6 +26,8 @@ class Still:
     """The width of a pixel over its height."""
     latest: bool = False
     """It is the newest that a live source has, so that a window must not wait for more."""
+    stamp: float | None = None
+    """Its time by a file's own clock, which may start late or start again. It is what a seek goes by."""
 
     def squared(self) -> "Still":
         """Stretched to its true proportions, as the networks are to see it."""

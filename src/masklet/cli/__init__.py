@@ -39,7 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         status = app(arguments or ["--help"], prog_name="masklet", standalone_mode=False)
         if status == _INTERRUPTED:
-            complain("stopped; the same command goes on from here")
+            complain("stopped; to go on, give the same command again")
     except typer.TyperException as error:
         complain(error.format_message())
         status = error.exit_code

@@ -161,7 +161,7 @@ def demo(
 ) -> None:
     """Track a ten-second street scene, so that you need no video of your own."""
     run([str(demo_video())], output, overwrite=overwrite, device=device)
-    print(f"Play {output / 'bikes' / 'overlay.mp4'} to see the result.")
+    print(f"Play {output / 'bikes' / 'overlay.mp4'} to see the result, or run: masklet view {output}")
 
 
 def demo_video() -> Path:

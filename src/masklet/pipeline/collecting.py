@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Unpack
 
+from masklet import results
 from masklet.errors import MaskletError, describe
 from masklet.formats.loading import PathLike, load
-from masklet.pipeline import results
 from masklet.pipeline.plans import Progress
 from masklet.pipeline.running import Pipeline
 from masklet.settings import Options, Settings

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from functools import reduce
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from masklet.windows import Still
 _MARGIN = 0.08, 0.012  # of an object's size, plus of the frame's short side
 _BRIDGE_SECONDS, _BRIDGE_FRAMES = 0.5, 2  # a lost mask is carried for the longer of the two, both ways
 _EXPOSED = 0.03  # a carried mask is lost if this much of it is not hidden anyway
-_STRAY = 0.15  # if this much of a spared object's detection lies beside it, that may be somebody else
+_STRAY = 0.02  # if this much of a spared object's detection lies beside it, that may be somebody else
 _FLOW_PIXELS = 180 * 320
+_BATCH = 120  # frames: as many as a bridge spans in slow motion
 
 
 class Found(NamedTuple):
@@ -31,6 +33,7 @@ class Found(NamedTuple):
 class _Scene:
     index: int
     time: float
+    shot: int
     thumbnail: Picture
     masks: list[Mask]
     grown: list[Mask]
@@ -38,15 +41,14 @@ class _Scene:
 
 
 def hidden_pixels(stills: Iterable[Still], found: Iterator[Found], shape: tuple[int, int]) -> Iterator[Bools]:
-    """A map for each frame. It holds the thumbnails of three windows."""
+    """A map for each frame. It holds the thumbnails of three batches."""
     small = (replace(still, picture=thumbnail(still.picture, _FLOW_PIXELS)) for still in stills)
-    windows = (
-        (window.shot, [_scene(still, next(found)) for still in window.stills])
-        for window in split_windows(small)
-    )
+    windows = split_windows(small)
+    every = (_scene(still, window.shot, next(found)) for window in windows for still in window.stills)
+    batches = iter(lambda: list(islice(every, _BATCH)), [])
     before: list[_Scene] = []
-    for (shot, scenes), (next_shot, after) in pairwise(chain(windows, [(-1, [])])):
-        ahead = [scene for scene in after if next_shot == shot and _is_near(scenes[-1], scene)]
+    for scenes, after in pairwise(chain(batches, [[]])):
+        ahead = [scene for scene in after if _is_near(scenes[-1], scene)]
         forwards = _lost([*before, *scenes])[len(before) :]
         backwards = _lost([*scenes, *ahead][::-1])[len(ahead) :][::-1]
         for scene, *lost in zip(scenes, forwards, backwards, strict=True):
@@ -55,23 +57,26 @@ def hidden_pixels(stills: Iterable[Still], found: Iterator[Found], shape: tuple[
             _paint(hidden, scene.spared, False)
             _paint(hidden, scene.masks, True)
             yield hidden
-        before = [scene for scene in scenes if next_shot == shot and _is_near(scene, after[0])]
+        before = [scene for scene in scenes if after and _is_near(scene, after[0])]
 
 
-def _scene(still: Still, found: Found) -> _Scene:
+def _scene(still: Still, shot: int, found: Found) -> _Scene:
     masks = list(found.masks)
     for spared in found.spared:
-        around, others = _grown(spared, 0.5), []
+        around, others = _grown(spared, 0.25), []
         for mask in masks:
-            rest = mask.without(around)
-            if rest.area >= _STRAY * mask.area:
-                others.append(rest if mask.intersection(spared) > 0.7 * spared.area else mask)
+            if mask.intersection(spared) < min(0.5 * mask.area, 0.7 * spared.area):
+                others.append(mask)
+            elif (rest := mask.without(around)).area >= _STRAY * mask.area:
+                others.append(rest)
         masks = others
-    return _Scene(still.index, still.time, still.picture, masks, list(map(_grown, masks)), found.spared)
+    return _Scene(still.index, still.time, shot, still.picture, masks, list(map(_grown, masks)), found.spared)
 
 
 def _is_near(one: _Scene, other: _Scene) -> bool:
-    return abs(one.time - other.time) <= _BRIDGE_SECONDS or abs(one.index - other.index) <= _BRIDGE_FRAMES
+    """A frame or two even across a cut, since a flash looks like one, and blinds the detector."""
+    close = abs(one.time - other.time) <= _BRIDGE_SECONDS and one.shot == other.shot
+    return close or abs(one.index - other.index) <= _BRIDGE_FRAMES
 
 
 def _lost(scenes: Sequence[_Scene]) -> list[list[Mask]]:
@@ -79,20 +84,15 @@ def _lost(scenes: Sequence[_Scene]) -> list[list[Mask]]:
     carried: list[tuple[Mask, _Scene]] = []
     lost: list[list[Mask]] = [[]]
     for earlier, scene in pairwise(scenes):
-        moving = [*((mask, earlier) for mask in earlier.masks), *carried]
-        flow, covered, carried = (
-            moving and Flow.between(earlier.thumbnail, scene.thumbnail),
-            list(scene.grown),
-            [],
-        )
+        moving = [(mask, earlier) for mask in earlier.masks] + [c for c in carried if _is_near(c[1], scene)]
+        if moving and earlier.shot == scene.shot:
+            flow = Flow.between(earlier.thumbnail, scene.thumbnail)
+            moving = [(warped if (warped := flow.warp(m)).area else m, origin) for m, origin in moving]
+        covered, carried = list(scene.grown), []
         for mask, origin in moving:
-            if flow and _is_near(origin, scene):
-                exposed = mask = warped if (warped := flow.warp(mask)).area else mask
-                for other in covered:
-                    exposed = exposed.without(other)
-                if exposed.area > _EXPOSED * mask.area:
-                    carried.append((mask, origin))
-                    covered.append(_grown(mask, 0.5))
+            if reduce(Mask.without, covered, mask).area > _EXPOSED * mask.area:
+                carried.append((mask, origin))
+                covered.append(_grown(mask, 0.5))
         lost.append([mask for mask, _ in carried])
     return lost
 

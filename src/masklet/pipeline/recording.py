@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
+from masklet import results
 from masklet.ahead import read_ahead
 from masklet.errors import MaskletError
 from masklet.formats.loading import find_stores
-from masklet.pipeline import results
 from masklet.pipeline.plans import Plan, Progress, counter
 from masklet.store import Store
 from masklet.video import Video, split_windows
@@ -27,6 +27,8 @@ class Recording:
     """Holds the folder's lock while it is entered. With no folder, the store is a temporary file."""
 
     store: Store
+    afresh = False
+    """Whether overwriting starts at the first frame even so."""
 
     def __init__(self, video: Video, folder: Path | None, settings: dict[str, Any], overwrite: bool) -> None:
         self.video, self.folder = video, folder
@@ -39,12 +41,16 @@ class Recording:
             if self.folder:
                 stack.enter_context(results.locked(self.folder))
                 results.tidy(self.folder)
-                if not self._overwrite and (
-                    store := results.reusable(self.folder, self.video, self._settings)
-                ):
-                    self.store = store
+                self._resume(self.folder)
             self._held = stack.pop_all()
         return self
+
+    def _resume(self, folder: Path) -> None:
+        """To overwrite is to replace what is finished or different, and not to lose this very run's work."""
+        with suppress(*[MaskletError] * self._overwrite):
+            store = results.reusable(folder, self.video, self._settings)
+            if store and not (self._overwrite and (store.meta.get("complete") or self.afresh)):
+                self.store = store
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
@@ -60,21 +66,29 @@ class Recording:
     def complete(self, plan: Plan, progress: Progress | None) -> None:
         """Ctrl-C is how a feed is meant to end."""
         try:
-            for _ in self.windows(plan, progress, endless=bool(self.video.feed)):
+            for _ in self.windows(plan, progress):
                 pass
         except KeyboardInterrupt:
             if not (self.video.feed and self.finished):
                 raise
 
     def windows(self, plan: Plan, progress: Progress | None, endless: bool = False) -> Generator[Window]:
-        """Each one once it is stored. To stop an `endless` video is to end it, with a whole result."""
+        """Each one once it is stored. What can't be read again is finished however it stops.
+
+        To stop a live or an `endless` source is to end it. Any other stop is noted as damage.
+        """
         if self.video.feed and self.folder:
             self._finish_abandoned(plan, self.folder.parent)
         try:
             yield from self._windows(plan, progress)
-        except (KeyboardInterrupt, GeneratorExit):
-            if endless and self.begun and self.store.num_frames:
-                self._finish(plan)
+        except BaseException as error:
+            if not self.video.repeatable and self.begun and self.store.num_frames:
+                stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
+                self._damage += (
+                    [] if stopped and (endless or self.store.meta["live"]) else [_cut_short(self.store)]
+                )
+                with suppress(MaskletError):  # the first fault is the one to tell
+                    self._finish(plan)
             raise
         self._finish(plan)
 
@@ -93,11 +107,13 @@ class Recording:
             counter(progress, "tracking", self.video.num_frames_hint, done),
             self.store.meta.get("state"),
         )
+        live = False
         # A caller's own iterable may not like another thread, and a live source has its own.
         for window in read_ahead(windows) if self.video.path else windows:
+            live = live or window.stills[-1].latest
             pieces, state = plan.method.track(window, state, advance)
             self.store.add_window(
-                window, pieces, dict(plan.summaries(window, pieces, self.store)), state=state
+                window, pieces, dict(plan.summaries(window, pieces, self.store)), state=state, live=live
             )
             yield window
 
@@ -134,6 +150,10 @@ class Recording:
                 )
                 if same and not meta.get("complete") and store.num_frames and path.parent != self.folder:
                     with results.locked(path.parent):
-                        store.finish(*plan.tracks(store), damage=None)
+                        store.finish(*plan.tracks(store), damage=None if meta["live"] else _cut_short(store))
                         results.write_tables(path.parent, store.tracks())
                     log.info("Finished %s, which an earlier run left", path.parent)
+
+
+def _cut_short(store: Store) -> str:
+    return f"tracking {store.meta['name']} stopped after {store.num_frames} frames, before its end"

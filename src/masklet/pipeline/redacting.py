@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from masklet import results
 from masklet.drawing import check_output, write_like
 from masklet.errors import MaskletError
 from masklet.formats.loading import PathLike, find_stores, load
 from masklet.masks import Bools, Mask
 from masklet.networks import Checkpoint
 from masklet.pictures import Picture, true_shape
-from masklet.pipeline import results
 from masklet.pipeline.concealing import Found, hidden_pixels
 from masklet.pipeline.plans import Plan, Progress, counter
 from masklet.pipeline.recording import Recording

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
+from masklet import results
 from masklet.errors import MaskletError
 from masklet.hevis import Config, Hevis
 from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Memory, Segmenter, choose_device
-from masklet.pipeline import results
 from masklet.pipeline.describing import Describer
 from masklet.pipeline.plans import Linked, Plan, Progress, counter
 from masklet.pipeline.prompting import Followed

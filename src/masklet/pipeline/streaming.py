@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from masklet import results
 from masklet.errors import MaskletError
 from masklet.ledger import attribution
-from masklet.pipeline import results
 from masklet.pipeline.plans import Plan
 from masklet.pipeline.recording import Recording
 from masklet.store import Store
@@ -54,7 +54,7 @@ class Stream(Iterator[Frame]):
 
 
 def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float) -> Generator[Frame]:
-    video = recording.video
+    video, recording.afresh = recording.video, True
     with recording:
         if recording.begun:
             raise MaskletError(
@@ -64,7 +64,7 @@ def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float
         if not (video.path or video.feed):
             plan.window_frames = _WINDOW_FRAMES
         try:
-            with closing(recording.windows(plan, None, endless=not video.repeatable)) as windows:
+            with closing(recording.windows(plan, None, endless=not video.feed)) as windows:
                 for window in windows:
                     yield from names.frames(window, recording.store, video.name)
         finally:

@@ -19,12 +19,14 @@ from masklet.video.entries import MAX_PIXELS, DamagedVideoError, Entry, check_fr
 BOUNDED = {"max_pixels": str(MAX_PIXELS)}
 """Options for opening, under which a decoder allocates no frame above the limit."""
 
+_SHORT = 0.5  # seconds
+
 
 class Clock:
-    """Turns a stream's stamps into seconds since `zero`, or since the first. A stamp may be missing."""
+    """Turns a stream's stamps into seconds since the first. A stamp may be missing."""
 
-    def __init__(self, zero: float | None = None) -> None:
-        self._offset = None if zero is None else -zero
+    def __init__(self) -> None:
+        self._offset: float | None = None
         self._latest: float | None = None
         self._due = 0.0
 
@@ -48,6 +50,22 @@ def video_stream(container: InputContainer, source: object) -> av.VideoStream:
     return streams[0]
 
 
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
+    """A file that is cut off between two packets just ends, so its header's duration is held against it."""
+    kind, streams, promised, reached = container.format.name, [stream], 0.0, 0.0
+    if "matroska" in kind:  # it states only the longest stream's
+        streams, promised = list(container.streams), (container.duration or 0) / av.time_base  # type: ignore[arg-type]
+    elif "mp4" in kind:
+        promised = float((stream.duration or 0) * (stream.time_base or 0))
+    for packet in container.demux(streams):
+        if packet.pts is not None and packet.time_base:
+            reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index == stream.index:
+            yield packet
+    if reached < promised - _SHORT:
+        raise av.FFmpegError(0, "it ends early")
+
+
 def _frames(
     stream: av.VideoStream, packets: Iterator[Any], lossy: bool, faults: list[av.FFmpegError]
 ) -> Iterator[av.VideoFrame]:
@@ -67,29 +85,27 @@ def _frames(
                 yield frame
 
 
-def first_stamp(container: InputContainer, source: object) -> float | None:
-    """The time of the first frame, by the source's own clock."""
-    stream = video_stream(container, source)
-    return next((frame.time for frame in _frames(stream, container.demux(stream), False, [])), None)
-
-
 def entries(
     container: InputContainer, source: object, lossy: bool = False, sought: bool = False
 ) -> Iterator[Entry]:
     """`source` is what messages call it. A `lossy` one, such as a network, may garble any packet.
 
-    After a seek, they begin at a keyframe and have the source's own stamps for times.
+    After a seek, they begin at a keyframe, and only their stamps say where that is.
     """
     stream = video_stream(container, source)
     step, stretch = 1 / float(stream.guessed_rate or DEFAULT_FPS), float(stream.sample_aspect_ratio or 1)
     faults: list[av.FFmpegError] = []
-    packets = dropwhile(lambda packet: sought and not packet.is_keyframe, container.demux(stream))
+    packets = dropwhile(lambda packet: sought and not packet.is_keyframe, _packets(container, stream))
     frames = _frames(stream, packets, lossy, faults)
-    clock, screen, entry = Clock(0.0 if sought else None), showing.Screen(), None
+    clock, screen, entry, stamp = Clock(), showing.Screen(), None, None
     for number, frame in enumerate(showing.progressive(frames)):
         check_frame_size(*true_shape((frame.height, frame.width), stretch), source)
         aspect = 1 / stretch if showing.orientation(frame)[0] else stretch
-        yield (entry := Entry(number, clock(frame.time, step), partial(screen.show, frame), None, aspect))
+        stamp = stamp + step if frame.time is None and stamp is not None else frame.time
+        entry = Entry(
+            number, clock(frame.time, step), partial(screen.show, frame), None, aspect, False, stamp
+        )
+        yield entry
     if faults and entry:
         place = f"after {entry.number + 1} frames, at {entry.time:.2f} s"
         raise DamagedVideoError(f"{source} is damaged: decoding stopped {place}") from faults[0]

@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     name: str | None = None
     pixel_aspect: float = 1.0
     latest: bool = False
+    stamp: float | None = None
 
 
 class DamagedVideoError(MaskletError):

@@ -30,11 +30,6 @@ def length(path: Path) -> tuple[int | None, float | None]:
         return stream.frames or round(seconds * (stream.average_rate or 0)) or None, seconds or None
 
 
-def first_stamp(path: Path) -> float | None:
-    with open_file(path) as container:
-        return decoding.first_stamp(container, path)
-
-
 def entries(path: Path) -> Iterator[Entry]:
     with open_file(path) as container:
         yield from decoding.entries(container, path)

@@ -1,5 +1,6 @@
 """Finding the videos among a user's inputs, and giving each a name of its own."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from itertools import count
@@ -8,6 +9,8 @@ from pathlib import Path
 from masklet.errors import MaskletError, missing
 from masklet.video import folders
 from masklet.video.sources import name_of
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
@@ -36,9 +39,18 @@ def _expand(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     videos = folders.list_files(path, VIDEO_SUFFIXES)
-    videos += [child for child in folders.visible(path) if child.is_dir() and folders.list_files(child)]
-    # Videos may lie beside a thumbnail each, and frames beside a preview of them.
-    if len(folders.list_files(path)) > 2 * len(videos):
+    inner = [child for child in folders.visible(path) if child.is_dir()]
+    if deeper := [child for child in inner if folders.list_files(child, VIDEO_SUFFIXES)]:
+        log.warning(
+            "%s: left out the videos in its folders, such as %s; name those too", path, deeper[0].name
+        )
+    videos += [child for child in inner if folders.list_files(child) and child not in deeper]
+    # Videos may lie among photographs, and frames beside a preview of them.
+    if len(videos) < 2 and len(pictures := folders.list_files(path)) > 2 * len(videos):
+        if videos:
+            log.warning(
+                "%s: took its %d pictures for frames, and left out %s", path, len(pictures), videos[0].name
+            )
         return [path]
     if not videos:
         raise MaskletError(f"{path} holds no videos and no frames")

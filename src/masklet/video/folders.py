@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, first_line
 from masklet.pictures import Picture
-from masklet.video.entries import check_frame_size
+from masklet.video.entries import DamagedVideoError, check_frame_size
 
 PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -40,7 +40,8 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise MaskletError(f"cannot read {path} as a picture: {first_line(error)}") from error
+        kind = MaskletError if getattr(error, "errno", None) else DamagedVideoError  # a disk's fault may pass
+        raise kind(f"cannot read {path} as a picture: {first_line(error)}") from error
 
 
 def read_pictures(paths: Sequence[Path]) -> Iterator[Picture]:

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import secrets
 import ssl
 import sys
 import threading
@@ -61,9 +62,9 @@ class Feed:
 
     @property
     def name(self) -> str:
-        """For a recording that starts now."""
+        """For a recording that starts now. Two cameras of one recorder may start together."""
         place = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
-        return f"{place}-{time.strftime('%Y%m%d-%H%M%S')}"
+        return f"{place}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
     def entries(self) -> Iterator[Entry]:
         """A file on a server has a duration, and waits for us. Anything else is live."""
@@ -118,7 +119,11 @@ def _origin(address: str) -> str:
         port = f":{parts.port}" if parts.port else ""
     except ValueError:
         parts = None
-    if not parts or not parts.hostname or (":" in parts.netloc and "@" in parts.path + parts.fragment):
+    if (
+        not parts
+        or not parts.hostname
+        or (":" in parts.netloc and "@" in (parts.path or parts.query) + parts.fragment)
+    ):
         raise MaskletError("that address is malformed; in a password, write / ? # @ as %2F %3F %23 %40")
     if parts.scheme not in _SCHEMES or not address.startswith(parts.scheme):
         raise MaskletError(f"an address must start with one of {', '.join(_SCHEMES)}")
@@ -158,7 +163,8 @@ class _Buffer:
             while batch := self._take():
                 places = np.linspace(len(batch) - 1, 0, min(most, len(batch))).round().astype(int)[::-1]
                 start = time.monotonic()
-                yield from (batch[place]._replace(latest=place == places[-1]) for place in places.tolist())
+                yield from (batch[place] for place in places[:-1])
+                yield batch[-1]._replace(latest=True)
                 affordable = len(places) * _WORK_SECONDS / max(time.monotonic() - start, 1e-3)
                 most = int(np.clip(affordable, 1, _MAX_FRAMES))
             if self._fault:

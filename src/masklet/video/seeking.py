@@ -1,8 +1,10 @@
 """Any one frame of a video, exactly the one that was tracked, without decoding all that come before it."""
 
+import math
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -25,22 +27,22 @@ _HELD_PIXELS = 2**26  # of the frames just passed, so that stepping back needs n
 class Seeker:
     """Gives pictures by a frame's index in `info`, from any thread. They may not all have one size."""
 
-    def __init__(self, info: VideoInfo, source: Path) -> None:
+    def __init__(self, info: VideoInfo, source: Path, stamps: Sequence[float | None]) -> None:
         self._info, self._source, self._busy = info, source, threading.Lock()
         self._entries: Iterator[Entry] = iter(())
-        self._passed: deque[Entry] = deque(maxlen=max(min(_HELD_PIXELS // (info.height * info.width), 48), 1))
+        self._passed: deque[Entry] = deque(maxlen=max(min(_HELD_PIXELS // (info.height * info.width), 48), 4))
         if source.is_dir():
             self._files = folders.list_files(source)
             self._read = folders.picture_reader(self._files)
         else:
-            self._stamps = _stamps(info, source)
+            self._stamps = _usable(stamps, source)
 
     def __getitem__(self, index: int) -> Picture:
         number = self._info.frame_number(index)
         if self._source.is_dir():
             return self._read(self._files[number])
         with self._busy:
-            entry = None if self._stamps is None else self._at_stamp(self._stamps[index])
+            entry = None if self._stamps is None else self._at_stamp(self._stamps, index)
             if not entry and self._stamps is not None:  # its stamps are not what they seemed
                 self._stamps = None
                 self._passed.clear()
@@ -48,16 +50,23 @@ class Seeker:
                 raise MaskletError(f"{self._source} has no frame {number}")
             return entry.picture()
 
-    def _at_stamp(self, stamp: float) -> Entry | None:
-        """A seek may land after its aim, so each try aims earlier."""
-        near = self._passed and self._passed[0].time - _SAME < stamp < self._passed[-1].time + _NEAR
+    def _at_stamp(self, stamps: NDArray[np.float64], index: int) -> Entry | None:
+        """A seek may land after its aim, so each try aims earlier. A few frames may share a stamp."""
+        stamp, passed = stamps[index], self._passed
+        first, stop = np.searchsorted(stamps, [stamp - _SAME, stamp + _SAME]).tolist()
+
+        def alike() -> list[Entry]:
+            return [entry for entry in passed if abs(_stamp(entry) - stamp) < _SAME]
+
+        near = passed and _stamp(passed[0]) - _SAME < stamp < _stamp(passed[-1]) + _NEAR
         for earlier in (*[None] * bool(near), 0, 1, 16):
             if earlier is not None:
                 self._restart(self._from(stamp - earlier))
-            while (not self._passed or self._passed[-1].time < stamp - _SAME) and self._advance():
-                pass
-            if found := [entry for entry in self._passed if abs(entry.time - stamp) < _SAME]:
-                return found[0]
+            while len(alike()) < stop - first and not (passed and _stamp(passed[-1]) > stamp + _SAME):
+                if not self._advance():
+                    break
+            if len(found := alike()) == stop - first:
+                return found[index - first]
         return None
 
     def _at_number(self, number: int) -> Entry | None:
@@ -77,7 +86,6 @@ class Seeker:
         return bool(entry)
 
     def _from(self, seconds: float) -> Iterator[Entry]:
-        """With the file's own stamps for times."""
         with files.open_file(self._source) as container:
             stream = decoding.video_stream(container, self._source)
             try:
@@ -87,24 +95,17 @@ class Seeker:
                 return
 
 
-def _stamps(info: VideoInfo, source: Path) -> NDArray[np.float64] | None:
-    """Each frame's time as the file has it, unless its clock is missing or starts again."""
-    first = files.first_stamp(source)
-    with files.open_file(source) as container:
-        if first is None:
-            return None
-        if info.own_times and not container.format.flags & Flags.ts_discont.value:  # type: ignore[operator]
-            return first + info.times
-        stream = decoding.video_stream(container, source)
-        try:
-            packets = [(p.dts, p.pts) for p in container.demux(stream) if p.size]
-        except av.FFmpegError:
-            return None
-        decoded = [dts for dts, _ in packets if dts is not None]
-        if any(pts is None for _, pts in packets) or any(b <= a for a, b in pairwise(decoded)):
-            return None
-        if info.own_times:
-            return first + info.times
-        shown = np.sort(np.array([pts for _, pts in packets], np.float64)) * float(stream.time_base or 1)
-    shown, numbers = shown[shown > first - _SAME], list(map(info.frame_number, range(info.num_frames)))
-    return shown[numbers] if numbers[-1] < len(shown) else None
+def _stamp(entry: Entry) -> float:
+    return -math.inf if entry.stamp is None else entry.stamp
+
+
+def _usable(stamps: Sequence[float | None], source: Path) -> NDArray[np.float64] | None:
+    """Unless the clock is missing or starts again, as it may in joined clips outside the tracked stretch."""
+    if np.isnan(known := np.array(stamps, np.float64)).any() or (np.diff(known) < 0).any():
+        return None
+    with files.open_file(source) as container, suppress(av.FFmpegError):
+        if container.format.flags & Flags.ts_discont.value:  # type: ignore[operator]
+            packets = container.demux(decoding.video_stream(container, source))
+            if any(b <= a for a, b in pairwise(packet.dts for packet in packets if packet.dts is not None)):
+                return None
+    return known

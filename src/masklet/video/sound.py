@@ -67,7 +67,7 @@ class _Following:
     """Puts sound on the pictures' clock. In joined clips both start again, and the pictures say how far."""
 
     def __init__(self, sound: Sound) -> None:
-        self._offset = -(files.first_stamp(sound.path) or 0) - sound.start
+        self._offset = -(next(files.entries(sound.path)).stamp or 0) - sound.start
         self._jumps, self._stamp, self._due = _jumps(sound.path), -math.inf, -math.inf
 
     def __call__(self, stamp: float | None, duration: float) -> float:

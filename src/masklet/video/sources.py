@@ -88,8 +88,8 @@ class Video:
                 if only is None or index in only:
                     picture = entry.picture() if picture is None else picture
                     picture = picture if picture.shape[:2] == shape else resize(picture, *shape)
-                    number, time, _, name, aspect, latest = entry
-                    yield Still(index, time, picture, name, number, aspect, latest)
+                    number, time, _, name, aspect, latest, stamp = entry
+                    yield Still(index, time, picture, name, number, aspect, latest, stamp)
                 index += 1
         except DamagedVideoError as error:
             if on_damage is None or not index:

@@ -16,7 +16,7 @@ _WEAK_LINK = 0.5
 _ALIKE = 0.75  # what linking asks of an object that returns where it left
 _NEIGHBOURS = 200  # how many of the tracks that start next each one is compared with
 _RIVAL, _UNSURE = 0.4, 0.7  # a second class's share of the first's score; a confidence
-_MOST = 15  # of each kind
+_MOST = 50  # of each kind
 
 
 class Doubt(NamedTuple):
@@ -91,7 +91,7 @@ def _labels(ledger: Ledger) -> Iterator[Doubt]:
         frames = [(longest.first_frame + longest.last_frame) // 2]
         if (share := score / max(track.scores[track.label], 1e-9)) > _RIVAL:
             yield Doubt(
-                share, "label", f"Is {track.id} really {track.label}, and not {rival}?", [track.id], frames
+                share, "label", f"Is track {track.id} “{track.label}” or “{rival}”?", [track.id], frames
             )
         elif track.confidence < _UNSURE:
             text = f"Is {track.label} {track.id} an object at all?"

@@ -24,8 +24,8 @@ _LONGEST, _THUMBNAIL = 1600, 96  # pixels a side
 class Footage:
     """`problem` says why there are no pictures, if there are none."""
 
-    def __init__(self, info: VideoInfo, meta: Mapping[str, Any], folder: Path) -> None:
-        self._info, self._opening = info, threading.Lock()
+    def __init__(self, info: VideoInfo, store: Store, folder: Path) -> None:
+        self._info, self._store, self._opening = info, store, threading.Lock()
         self._seekers: dict[str, Seeker] = {}
         self.problem, self.shape = None, (info.height, info.width)
         advice = f"Point to it with: masklet view {folder} --video PATH"
@@ -33,7 +33,7 @@ class Footage:
             self.problem = "This result is of a stream or of frames in memory, so it has no video to show."
         elif not info.source.exists():
             self.problem = f"The video is no longer at {info.source}. {advice}"
-        elif not _is_its_video(info.source, meta):
+        elif not _is_its_video(info.source, store.meta):
             self.problem = f"{info.source} is no longer the video that was tracked. {advice}"
         else:
             self.shape = true_shape(self.shape, pixel_aspect(info.source))
@@ -59,7 +59,7 @@ class Footage:
             raise MaskletError(self.problem)
         with self._opening:
             if purpose not in self._seekers:
-                self._seekers[purpose] = Seeker(self._info, self._info.source)
+                self._seekers[purpose] = Seeker(self._info, self._info.source, self._store.stamps)
         return self._seekers[purpose][index]
 
 

@@ -22,9 +22,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from masklet.editing import find_results
 from masklet.errors import MaskletError, describe
 from masklet.formats.loading import PathLike
-from masklet.pipeline.editing import find_results
 from masklet.store import Store
 from masklet.viewer.footage import point_to
 from masklet.viewer.showing import Shown

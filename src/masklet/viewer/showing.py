@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from masklet import results
 from masklet.drawing import colour_of
+from masklet.editing import Editor
 from masklet.errors import MaskletError, describe, unknown
 from masklet.files import short_digest
 from masklet.ledger import Ledger, Span
 from masklet.masks import Mask
-from masklet.pipeline import results
-from masklet.pipeline.editing import Editor
 from masklet.store import Store
 from masklet.tracks import Tracks
 from masklet.viewer.doubts import doubts
@@ -68,11 +68,13 @@ class Shown:
             meta = (now := self._now).store.meta
             mark = [meta[key] for key in ("source", "files", "settings")]
             if not self._footage or self._footage[0] != mark or self._footage[1].problem:
-                self._footage = mark, Footage(now.tracks.video, meta, self._path.parent)
+                self._footage = mark, Footage(now.tracks.video, now.store, self._path.parent)
             return self._footage[1]
 
     def video(self) -> dict[str, Any]:
         now, footage = self._now, self.footage
+        if not self._writer:  # an earlier server may have been killed before its tables were done
+            self._start_writing()
         info = now.tracks.video
         return {
             "width": info.width,
@@ -144,14 +146,17 @@ class Shown:
             editor = Editor(self._path.parent, writes_tables=False)
             made = getattr(editor, kind)(*(request[name] for name in _ARGUMENTS[kind]))
             self._state = None
-            self._writer = threading.Thread(target=self._write_tables, args=[self._now])
-            self._writer.start()
+            self._start_writing()
             return self.table() | {"made": made}
 
     def close(self) -> None:
         if self._writer and self._writer.is_alive():
             log.info("Finishing the tables of %s", self._path.parent)
             self._writer.join()
+
+    def _start_writing(self) -> None:
+        self._writer = threading.Thread(target=self._write_tables, args=[self._now])
+        self._writer.start()
 
     def _write_tables(self, state: _State) -> None:
         """Beside the page, since a long video's take a while. It gives up once they are out of date."""

@@ -34,7 +34,8 @@ class Footage:
     num_frames: int
     tracks: Tracks | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Those that its result records."""
+    classes: Sequence[str] = ()
+    """The settings and the vocabulary that its result records."""
 
 
 def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
@@ -54,7 +55,7 @@ def find_footage(inputs: Sequence[Path], fps: float | None) -> list[Footage]:
         video = open_video(source, info.name, *stretch) if source and source.exists() else None
         if not video or video.fingerprint != info.fingerprint:
             raise MaskletError(f"the video of {store.path} has moved or changed: give it as an input too")
-        footage.append(Footage(video, info.num_frames, tracks, settings))
+        footage.append(Footage(video, info.num_frames, tracks, settings, store.meta["classes"]))
     return footage + [Footage(video, video.count()) for video in videos.values()]
 
 

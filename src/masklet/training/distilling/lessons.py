@@ -20,14 +20,17 @@ _HOLD_OUT_EVERY = 5
 def classes_sought(footage: Footage, teacher: Pipeline) -> Sequence[str]:
     if footage.tracks is None:
         return teacher.vocabulary.classes
-    sought = footage.settings["classes"] or footage.tracks.classes
-    return list(dict.fromkeys([*sought, *(track.label for track in footage.tracks)]))
+    return footage.settings["classes"] or footage.classes
 
 
 def check_sought(
     footage: Sequence[Footage], sought: Sequence[Sequence[str]], names: Sequence[str], boxing: bool
 ) -> None:
-    """Where nothing looked for a class, its objects would be learned as background."""
+    """Where nothing looked for a class, its objects would be learned as background.
+
+    A class that no method sought anywhere is one that the user gave by hand, wherever it applies.
+    """
+    names = [name for name in names if any(name in own for own in sought)]
     boxed = {
         name for each, own in zip(footage, sought, strict=True) if each.settings.get("boxes") for name in own
     }

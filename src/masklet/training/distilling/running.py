@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from masklet.errors import MaskletError
@@ -72,7 +73,8 @@ def distill(
     labeller = Labeller(folder, label_frames, device, shared | own, job.report)
 
     knowing = [lessons.classes_sought(each, labeller.teacher) for each in footage]
-    known = list(dict.fromkeys(name for names in knowing for name in names))
+    given = [track.label for each in footage for track in each.tracks or ()]
+    known = list(dict.fromkeys(chain(*knowing, given)))
     wanted = [find_class(name, known) for name in class_names(classes)]
     lessons.check_sought(footage, knowing, wanted, bool(boxes))
     teacher = labeller.teacher.record if any(each.tracks is None for each in footage) else None

@@ -46,7 +46,7 @@ function listen(result, player, timeline, panel) {
     "-": () => timeline.zoom(2.5),
     escape: () => result.select(result.picking ? result.selected : null),
     n: () => panel.nextDoubt(),
-    z: () => panel.undo(),
+    z: ({ shiftKey }) => shiftKey || panel.undo(), // with Shift, people mean redo
     m: onTrack(() => $("merge").click()),
     s: onTrack(() => $("split").click()),
     l: onTrack(() => $("label").select()),

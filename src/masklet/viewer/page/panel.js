@@ -5,11 +5,12 @@ import { $, capital, clock, complain, element, plural } from "./common.js";
 export class Panel {
   #result;
   #player;
+  #seen = new Set();
 
   constructor(result, player, thumbnails) {
     [this.#result, this.#player] = [result, player];
     $("merge").onclick = () => result.select(result.selected, !result.picking);
-    $("split").onclick = () => result.correct({ kind: "split", track: result.selected, frame: result.frame });
+    $("split").onclick = () => result.correct({ kind: "split", track: result.selected, frame: result.number(result.frame) });
     $("delete").onclick = () => result.correct({ kind: "delete", track: result.selected });
     $("relabel").onsubmit = (event) => {
       event.preventDefault();
@@ -32,9 +33,14 @@ export class Panel {
   }
 
   nextDoubt() {
-    const next = $("doubts").querySelector(".current + li") ?? $("doubts").firstChild;
+    const next = $("doubts").querySelector(".current + li") ?? this.#resumed() ?? $("doubts").firstChild;
     next?.click();
     next?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** After a correction the list is made anew, and goes on with the first that has not been looked at. */
+  #resumed() {
+    return [...$("doubts").children].find((item) => !this.#seen.has(item.textContent));
   }
 
   #describe(thumbnails) {
@@ -83,7 +89,7 @@ export class Panel {
       element("button", { onclick: (event) => (event.stopPropagation(), action()) }, name);
     const sides = () => [button("Before", () => look(0)), button("After", () => look(-1))];
     const actions = {
-      join: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: frames[1] }))],
+      join: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: result.number(frames[1]) }))],
       twins: [...sides(), button("Yes: merge", () => result.correct({ kind: "merge", track: tracks[0], other: tracks[1] }))],
       label: [button("Rename", () => (look(0), $("label").select())), button("Remove", () => result.correct({ kind: "delete", track: tracks[0] }))],
     }[kind];
@@ -91,6 +97,7 @@ export class Panel {
     const item = element("li", {}, element("button", { className: "question" }, text, when), element("div", { className: "row" }, ...actions));
     item.onclick = () => {
       for (const other of $("doubts").children) other.classList.toggle("current", other === item);
+      this.#seen.add(item.textContent);
       look(-1);
     };
     return item;

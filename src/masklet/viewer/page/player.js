@@ -138,15 +138,20 @@ export class Player {
       context.lineWidth = chosen || id === this.#hovered ? 3 : 1.5;
       if (opacity || chosen) context.stroke(placed);
     }
-    if (opacity) for (const { id, box } of this.#objects) this.#tag(result.tracks.get(id), box, top);
+    const tags = [];
+    if (opacity) for (const { id, box } of this.#objects.reverse()) this.#tag(result.tracks.get(id), box, top, tags);
   }
 
-  #tag(track, [x0, y0, x1], ceiling) {
+  /** Above the mask, or else below the tags that are there already. */
+  #tag(track, [x0, y0, x1], ceiling, tags) {
     const [context, text] = [this.#context, `${track.label} ${track.id}`];
     context.font = "600 12px system-ui, sans-serif";
     const width = Math.min(context.measureText(text).width, 240) + 12;
     const anchor = this.#toScreen.transformPoint({ x: (x0 + x1) / 2, y: y0 });
-    const [x, y] = [clamp(anchor.x - width / 2, 0, $("canvas").clientWidth - width), Math.max(anchor.y - 23, ceiling + 2)];
+    const x = clamp(anchor.x - width / 2, 0, $("canvas").clientWidth - width);
+    let y = Math.max(anchor.y - 23, ceiling + 2);
+    while (tags.some((tag) => x < tag.x + tag.width && tag.x < x + width && Math.abs(tag.y - y) < 20)) y += 21;
+    tags.push({ x, y, width });
     context.fillStyle = track.id === this.#result.selected ? "#fff" : track.colour;
     context.beginPath();
     context.roundRect(x, y, width, 19, 5);

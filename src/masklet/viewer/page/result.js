@@ -84,7 +84,7 @@ export class Result extends EventTarget {
   }
 
   async correct(correction) {
-    if (this.#saving) return;
+    if (this.#saving) return say("That was not done: the last correction is still being saved.", { error: true });
     this.#saving = true;
     try {
       const undone = this.corrections.find(({ step }) => step === correction.step);

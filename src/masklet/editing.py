@@ -1,15 +1,16 @@
 """`edit`: correcting a result's tracks."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from operator import index
 from pathlib import Path
 from typing import Self
 
+from masklet import results
 from masklet.errors import MaskletError, missing
 from masklet.formats.loading import PathLike, find_stores
 from masklet.ledger import Correction, Ledger
-from masklet.pipeline import results
 from masklet.store import FILE_NAME, Store
 from masklet.tracks import Tracks
 from masklet.vocabulary import find_class
@@ -65,10 +66,12 @@ class Editor:
         self._add(lambda _, __: Correction(0, "merge", index(track), index(other)))
 
     def split(self, track: int, frame: int) -> int:
-        """From the frame with this index on, the track gets a new id, which is returned."""
-        return self._add(
-            lambda _, ledger: Correction(0, "split", index(track), ledger.next_id, index(frame))
-        ).other
+        """From this frame on, as `tracks.csv` numbers it, the track has the id that is returned."""
+
+        def correction(store: Store, ledger: Ledger) -> Correction:
+            return Correction(0, "split", index(track), ledger.next_id, bisect_left(store.numbers, frame))
+
+        return self._add(correction).other
 
     def relabel(self, track: int, label: str) -> None:
         """The label may be a new class."""
@@ -95,14 +98,8 @@ class Editor:
             made = store.corrections()
             if not (chosen := [each for each in made if step in (None, each.step)]):
                 raise MaskletError("there is no such correction to undo")
-            ledger = store.ledger(corrected=False)
-            for correction in (each for each in made if each != chosen[-1]):
-                try:
-                    ledger.apply(correction)
-                except MaskletError:
-                    raise MaskletError(
-                        f"a later correction rests on that one: first undo “{correction}”"
-                    ) from None
+            if resting := _resting_on(chosen[-1], made, store.ledger(corrected=False)):
+                raise MaskletError(f"a later correction rests on that one: first undo “{resting}”")
             results.drop_tables(self.folder)
             store.remove_correction(chosen[-1].step)
 
@@ -127,3 +124,17 @@ class Editor:
 
     def _store(self) -> Store:
         return Store.open(self.folder / FILE_NAME)
+
+
+def _resting_on(undone: Correction, made: list[Correction], ledger: Ledger) -> Correction | None:
+    """One that would fail without it, or reach other frames than the user meant."""
+    reshaped = {undone.track, undone.other} if undone.kind in ("merge", "split") else set()
+    for correction in reversed(made):
+        if correction.step > undone.step and reshaped & {correction.track, correction.other}:
+            return correction
+    for correction in (each for each in made if each != undone):
+        try:
+            ledger.apply(correction)
+        except MaskletError:
+            return correction
+    return None
