@@ -116,3 +116,11 @@ def test_masklet_starts_no_cluster_of_its_own(cli, clips, monkeypatch):
     monkeypatch.delattr(quiet_ray(), "init")
     status, _, messages = cli("run", "clips", "-o", "out", "--ray", "local")
     assert (status, "a running cluster's address" in messages) == (1, True)
+
+
+def test_an_address_without_a_cluster_is_refused_at_once(cli, clips, monkeypatch):
+    monkeypatch.delattr(quiet_ray(), "init")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        status, _, messages = cli("run", "clips", "-o", "out", "--ray", f"127.0.0.1:{deaf.getsockname()[1]}")
+    assert (status, "cannot reach Ray at" in messages) == (1, True)

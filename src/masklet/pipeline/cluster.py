@@ -2,11 +2,13 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from masklet.errors import MaskletError, first_line
 from masklet.networks.telemetry import quiet_ray
@@ -47,8 +49,11 @@ def _connect(ray: Any, address: str) -> None:
             "--ray needs a running cluster's address, or auto; start one with ray start --head"
         )
     try:
+        if address != "auto":  # Ray itself would go on trying for many minutes
+            place = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((place.hostname, place.port or 0), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise MaskletError(f"cannot reach Ray at {address}: {first_line(error)}") from error
 
 
