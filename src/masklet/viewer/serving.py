@@ -54,7 +54,9 @@ def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathL
         raise MaskletError(f"cannot listen on port {port}: choose another, or leave --port out") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
     shown = {name: Shown(path) for name, path in stores.items()}
-    config = uvicorn.Config(application(stores, shown), log_level="error", lifespan="off", ws="none")
+    config = uvicorn.Config(
+        application(stores, shown), log_config=None, log_level="error", lifespan="off", ws="none"
+    )
     print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
     log.info("Corrections are saved as you make them. Ctrl-C stops the server.")
     if browser:
