@@ -6,7 +6,7 @@ from pathlib import Path
 import masklet
 
 LAYERS = [
-    {"ahead", "errors", "files", "pictures"},
+    {"ahead", "errors", "files", "pictures", "progress"},
     {"masks", "settings", "vocabulary"},
     {"tracks", "colours", "flow"},
     {"windows", "ledger"},

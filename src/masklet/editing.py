@@ -23,7 +23,7 @@ def edit(result: PathLike) -> "Editor":
     stores = list(find_results(Path(result)).values())
     if len(stores) > 1:
         raise MaskletError(f"{result} holds {len(stores)} videos: name one's folder")
-    Store.open(stores[0]).ledger()
+    Store.open(stores[0]).check_complete()
     return Editor(stores[0].parent)
 
 

@@ -50,7 +50,7 @@ def tidy(folder: Path) -> None:
 
 
 def is_finished(folder: Path) -> bool:
-    return (folder / FILE_NAME).exists() and Store.open(folder / FILE_NAME).meta.get("complete", False)
+    return (folder / FILE_NAME).exists() and Store.open(folder / FILE_NAME).complete
 
 
 def reusable(folder: Path, video: Video, settings: dict[str, Any]) -> Store | None:
@@ -111,9 +111,11 @@ def write_tables(
                 held.enter_context(placing())
 
 
-def write_overlay(folder: Path, store: Store, video: Video, advance: Callable[[], None]) -> None:
+def write_overlay(
+    folder: Path, store: Store, tracks: Tracks, video: Video, advance: Callable[[], None]
+) -> None:
     """If it is missing, or was drawn with other corrections."""
     steps = [correction.step for correction in store.corrections()]
     if not (folder / _OVERLAY).exists() or store.meta.get("drawn", []) != steps:
-        write_styled(store.tracks(), (still.picture for still in video.stills()), folder / _OVERLAY, advance)
+        write_styled(tracks, (still.picture for still in video.stills()), folder / _OVERLAY, advance)
         store.update(drawn=steps)

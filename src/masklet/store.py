@@ -96,6 +96,14 @@ class Store:
         return {key: json.loads(value) for key, value in self._query("SELECT key, value FROM meta")}
 
     @property
+    def complete(self) -> bool:
+        return self.meta.get("complete", False)
+
+    def check_complete(self) -> None:
+        if not self.complete:
+            raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
+
+    @property
     def num_frames(self) -> int:
         return next(self._query("SELECT coalesce(max(frame) + 1, 0) FROM frames"))[0]
 
@@ -188,8 +196,7 @@ class Store:
 
     def ledger(self, corrected: bool = True) -> Ledger:
         """The method's own tracks, with the user's corrections replayed on them."""
-        if not self.meta.get("complete"):
-            raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
+        self.check_complete()
 
         def shown(span: Span) -> list[int]:
             query = "SELECT frame FROM masks WHERE tracklet = ? AND frame BETWEEN ? AND ?"

@@ -9,7 +9,7 @@ from rich.console import Console
 
 if TYPE_CHECKING:
     from masklet.metrics import Report
-    from masklet.pipeline.plans import Progress
+    from masklet.progress import Progress
     from masklet.tracks import Tracks
 
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

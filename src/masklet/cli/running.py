@@ -3,6 +3,7 @@
 import logging
 import signal
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from importlib import metadata
 from pathlib import Path
@@ -117,17 +118,22 @@ def run(
         _report(_here(batch, videos) if ray is None else batch.spread(videos, ray), len(videos))
 
 
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _follow(batch: "Batch", address: str, name: str) -> None:
     """Until the feed ends, or a user or a service manager stops us."""
     log.info("Tracking %s; Ctrl-C stops it and keeps the result", name)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with progress_bar(name) as progress:
-            tracks = batch.pipeline.run(
-                address, batch.output, name=name, overwrite=batch.overwrite, progress=progress
-            )
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_ctrl_c(), progress_bar(name) as progress:
+        tracks = batch.pipeline.run(
+            address, batch.output, name=name, overwrite=batch.overwrite, progress=progress
+        )
     print_tracks(tracks, batch.output / name)
 
 

@@ -1,10 +1,11 @@
 """The command that shows results in a browser: `view`."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from masklet.cli.running import sigterm_as_ctrl_c
 
 
 def view(
@@ -16,8 +17,5 @@ def view(
     """Look at the tracks in a browser, and correct them."""
     from masklet import viewer
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the tables are finished
-    try:
+    with sigterm_as_ctrl_c():  # so that the tables are finished
         viewer.view(results, port=port, browser=browser, video=video)
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from masklet.drawing.overlay import draw
 from masklet.errors import MaskletError, missing, unknown
 from masklet.formats.loading import PathLike, load
 from masklet.pictures import Picture, crop
+from masklet.progress import Progress, counter
 from masklet.tracks import DEFAULT_FPS, Frame, Tracks, VideoInfo
 from masklet.video import Sound, check_suffix, pixel_aspect, read_frames, write_video
 from masklet.vocabulary import class_names, find_class
@@ -36,7 +36,7 @@ def render(
     ids: Collection[int] | None = None,
     video: PathLike | None = None,
     overwrite: bool = False,
-    progress: Callable[[str, int, int | None], None] | None = None,
+    progress: Progress | None = None,
 ) -> None:
     """Draw one video's tracks, or those of these classes and ids. `video` says where its footage is now."""
     if style not in STYLES:
@@ -46,7 +46,7 @@ def render(
         if not Path(video).exists():
             raise missing(video)
         tracks = tracks.with_video(replace(tracks.video, source=Path(video)))
-    info, done = tracks.video, count(1)
+    info = tracks.video
     if info.source and not info.source.exists():
         raise MaskletError(f"the video of {info.name} is no longer at {info.source}: give it with --video")
     check_output(Path(output), info.source, overwrite, STYLES[style][1])
@@ -54,11 +54,7 @@ def render(
     tracks = tracks.select(
         [t.id for t in (tracks if ids is None else tracks.select(ids)) if t.label in labels]
     )
-
-    def advance() -> None:
-        if progress:
-            progress("drawing", next(done), info.num_frames)
-
+    advance = counter(progress, "drawing", info.num_frames)
     write_styled(tracks, read_frames(info), Path(output), advance, style)
 
 

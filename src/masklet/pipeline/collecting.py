@@ -10,8 +10,8 @@ from typing import Unpack
 from masklet import results
 from masklet.errors import MaskletError, describe
 from masklet.formats.loading import PathLike, load
-from masklet.pipeline.plans import Progress
 from masklet.pipeline.running import Pipeline
+from masklet.progress import Progress
 from masklet.settings import Options, Settings
 from masklet.tracks import Tracks
 from masklet.video import find_videos

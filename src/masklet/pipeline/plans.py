@@ -1,12 +1,12 @@
 """What a run does with one video, beside reading and storing it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import count
 
 from masklet.ledger import Span
 from masklet.linking import Summary
 from masklet.pipeline.describing import Describer
 from masklet.pipeline.naming import make_tracks
+from masklet.progress import Progress
 from masklet.settings import Settings
 from masklet.store import Store
 from masklet.tracks import Track
@@ -14,16 +14,8 @@ from masklet.video import Video
 from masklet.video.shots import WINDOW_FRAMES
 from masklet.windows import Method, Pieces, Still, Window
 
-Progress = Callable[[str, int, int | None], None]
-"""Called after each frame with the stage (such as "tracking"), frames done, and frames expected."""
-
 Reader = Callable[[int], Iterator[Still]]
 """A video's frames from that index on."""
-
-
-def counter(progress: Progress | None, stage: str, total: int | None, done: int = 0) -> Callable[[], None]:
-    frames = count(done + 1)
-    return lambda: progress(stage, next(frames), total) if progress else None
 
 
 class Plan:

@@ -11,7 +11,8 @@ from masklet.ledger import Span
 from masklet.masks import Rle
 from masklet.networks import Memory
 from masklet.pictures import true_shape
-from masklet.pipeline.plans import Plan, Progress, Reader, counter
+from masklet.pipeline.plans import Plan, Reader
+from masklet.progress import Progress, counter
 from masklet.settings import Prompt
 from masklet.staged.prompted import SAME_THING, Prompted
 from masklet.store import Store

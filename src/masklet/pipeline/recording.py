@@ -12,7 +12,8 @@ from masklet import results
 from masklet.ahead import read_ahead
 from masklet.errors import MaskletError
 from masklet.formats.loading import find_stores
-from masklet.pipeline.plans import Plan, Progress, counter
+from masklet.pipeline.plans import Plan
+from masklet.progress import Progress, counter
 from masklet.store import Store
 from masklet.video import Video, split_windows
 from masklet.video.shots import LEAD_IN
@@ -49,7 +50,7 @@ class Recording:
         """To overwrite is to replace what is finished or different, and not to lose this very run's work."""
         with suppress(*[MaskletError] * self._overwrite):
             store = results.reusable(folder, self.video, self._settings)
-            if store and not (self._overwrite and (store.meta.get("complete") or self.afresh)):
+            if store and not (self._overwrite and (store.complete or self.afresh)):
                 self.store = store
 
     def __exit__(self, *_: object) -> None:
@@ -61,7 +62,7 @@ class Recording:
 
     @property
     def finished(self) -> bool:
-        return self.begun and self.store.meta.get("complete", False)
+        return self.begun and self.store.complete
 
     def complete(self, plan: Plan, progress: Progress | None) -> None:
         """Ctrl-C is how a feed is meant to end."""
@@ -148,7 +149,7 @@ class Recording:
                     meta["feed"] == self.video.feed
                     and meta["settings"] | _ANY_TIME == self._settings | _ANY_TIME
                 )
-                if same and not meta.get("complete") and store.num_frames and path.parent != self.folder:
+                if same and not store.complete and store.num_frames and path.parent != self.folder:
                     with results.locked(path.parent):
                         store.finish(*plan.tracks(store), damage=None if meta["live"] else _cut_short(store))
                         results.write_tables(path.parent, store.tracks())

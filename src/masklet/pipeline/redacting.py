@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,10 @@ from masklet.masks import Bools, Mask
 from masklet.networks import Checkpoint
 from masklet.pictures import Picture, true_shape
 from masklet.pipeline.concealing import Found, hidden_pixels
-from masklet.pipeline.plans import Plan, Progress, counter
+from masklet.pipeline.plans import Plan
 from masklet.pipeline.recording import Recording
 from masklet.pipeline.running import Pipeline
+from masklet.progress import Progress, counter
 from masklet.settings import Settings
 from masklet.staged import Sweep
 from masklet.store import Store
@@ -114,7 +114,7 @@ def hidden_in(video: Video, store: Store, spared: Sequence[Tracks]) -> Iterator[
             masks = [row.mask.decode() for row in store.rows(index, index + 1)]
             yield Found(masks, [mask for tracks in spared for mask in _masks_at(tracks, number)])
 
-    return hidden_pixels(islice(video.stills(), store.num_frames), found(), store.shape)
+    return hidden_pixels(video.stills(), found(), store.shape)
 
 
 def _masks_at(tracks: Tracks, number: int) -> list[Mask]:

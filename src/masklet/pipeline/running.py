@@ -12,10 +12,11 @@ from masklet.errors import MaskletError
 from masklet.hevis import Config, Hevis
 from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Memory, Segmenter, choose_device
 from masklet.pipeline.describing import Describer
-from masklet.pipeline.plans import Linked, Plan, Progress, counter
+from masklet.pipeline.plans import Linked, Plan
 from masklet.pipeline.prompting import Followed
 from masklet.pipeline.recording import Recording
 from masklet.pipeline.streaming import Stream
+from masklet.progress import Progress, counter
 from masklet.settings import NETWORKS, PRESETS, Options, Settings
 from masklet.staged import Staged
 from masklet.tracks import Tracks
@@ -101,7 +102,7 @@ class Pipeline:
                 results.write_tables(folder, tracks)
             if folder and overlay and video.repeatable:
                 results.write_overlay(
-                    folder, store, video, counter(progress, "drawing", tracks.video.num_frames)
+                    folder, store, tracks, video, counter(progress, "drawing", tracks.video.num_frames)
                 )
         if damage := store.meta["damage"]:
             raise MaskletError(damage + (f"; {folder} holds the tracks up to there" if folder else ""))

@@ -10,7 +10,7 @@ from typing import Any
 
 from masklet.errors import MaskletError
 from masklet.formats.loading import PathLike
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.training.corpus import Corpus
 from masklet.training.loop import Loop, Task, start_processes
 from masklet.training.workspace import Workspace

@@ -11,7 +11,7 @@ from masklet.errors import unknown
 from masklet.formats.loading import PathLike
 from masklet.hevis import Config
 from masklet.hevis.config import WEIGHTS
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.settings import check_size
 from masklet.training.clips import Clips
 from masklet.training.corpus import Corpus

@@ -27,13 +27,12 @@ class Clock:
 
     def __init__(self) -> None:
         self._offset: float | None = None
-        self._latest: float | None = None
-        self._due = 0.0
+        self._latest, self._due = 0.0, 0.0
 
     def __call__(self, stamp: float | None, duration: float) -> float:
         time = self._due
         if stamp is not None:
-            if self._offset is None or (self._latest is not None and stamp + self._offset <= self._latest):
+            if self._offset is None or stamp + self._offset <= self._latest:
                 self._offset = self._due - stamp  # the start, or a clock that starts again
             time = stamp + self._offset
         self._latest, self._due = time, time + duration

@@ -29,7 +29,7 @@ class Dubbing:
     """Adds a stream to the output if the source has sound. It is encoded anew only if it must be."""
 
     def __init__(self, sound: Sound, source: InputContainer, output: OutputContainer, codec: str) -> None:
-        self._output, self._due = output, 0.0
+        self._output = output
         self._packets: Iterator[tuple[float, Any]] = iter(())
         self._stream: Any = None
         heard = source.streams.best("audio")
@@ -38,9 +38,7 @@ class Dubbing:
             if self._copied:
                 self._stream = output.add_stream_from_template(heard)
             else:
-                self._stream = output.add_stream(
-                    codec, _RATE, layout="mono" if heard.channels == 1 else "stereo"
-                )
+                self._stream = output.add_stream(codec, _RATE, layout=_layout(heard))
             clock = _Following(sound)
             self._packets = (_copy if self._copied else _decode)(source, heard, clock)
         self._next = next(self._packets, None)
@@ -94,6 +92,10 @@ def _jumps(path: Path) -> Iterator[float]:
                 order, end = packet.dts, max(end, shown + 1 / float(stream.guessed_rate or DEFAULT_FPS))
 
 
+def _layout(heard: av.AudioStream) -> str:
+    return "mono" if heard.channels == 1 else "stereo"
+
+
 def _packets(source: InputContainer, heard: av.AudioStream) -> Iterator[Any]:
     with suppress(av.FFmpegError):  # the pictures tell of a file that breaks off
         yield from (packet for packet in source.demux(heard) if packet.size)
@@ -106,7 +108,7 @@ def _copy(source: InputContainer, heard: av.AudioStream, clock: _Following) -> I
 
 
 def _decode(source: InputContainer, heard: av.AudioStream, clock: _Following) -> Iterator[tuple[float, Any]]:
-    resampler = av.AudioResampler("fltp", "mono" if heard.channels == 1 else "stereo", _RATE)
+    resampler = av.AudioResampler("fltp", _layout(heard), _RATE)
     for packet in _packets(source, heard):
         with suppress(av.FFmpegError, ValueError):  # a broken packet is a moment of silence
             for frame in (part for whole in packet.decode() for part in resampler.resample(whole)):

@@ -45,7 +45,7 @@ def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathL
     """Serve the page until Ctrl-C. `video` is where a video, or a folder of them, has moved to."""
     stores = find_results(Path(results))
     if len(stores) == 1:
-        Store.open(next(iter(stores.values()))).ledger()  # an unfinished one is refused now
+        Store.open(next(iter(stores.values()))).check_complete()
     if video is not None:
         point_to(stores, Path(video))
     try:

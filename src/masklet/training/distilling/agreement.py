@@ -9,7 +9,7 @@ from typing import Any
 
 from masklet.metrics import score
 from masklet.pipeline import Pipeline
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.settings import Options, Prompt, Settings
 from masklet.tracks import Tracks
 from masklet.training.distilling.labelling import quietly

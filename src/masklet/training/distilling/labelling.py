@@ -14,7 +14,7 @@ from masklet.errors import MaskletError
 from masklet.files import short_digest
 from masklet.formats.loading import JSON_NAMES, find_stores
 from masklet.pipeline import Pipeline
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.settings import Options
 from masklet.store import Store
 from masklet.tracks import DEFAULT_FPS, Tracks

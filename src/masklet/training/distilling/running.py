@@ -7,7 +7,7 @@ from pathlib import Path
 
 from masklet.errors import MaskletError
 from masklet.formats.loading import PathLike
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.settings import LABEL_FRAMES, Boxed, Options, Settings, check_size
 from masklet.training.corpus import Corpus
 from masklet.training.datasets import DataSet

@@ -12,7 +12,7 @@ import torch
 from masklet.errors import MaskletError, unknown
 from masklet.formats.loading import PathLike
 from masklet.networks import Checkpoint
-from masklet.pipeline.plans import Progress
+from masklet.progress import Progress
 from masklet.settings import PRESETS, STAGES, Settings
 from masklet.tracks import NO_CLASS
 from masklet.training.corpus import Corpus
