@@ -58,3 +58,33 @@ def _saved(folder, kind, config, processor):
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+def sam2(folder):
+    """SAM 2.1 with its video memory, 32 channels wide."""
+    hiera = transformers.Sam2HieraDetConfig(
+        hidden_size=8,
+        blocks_per_stage=[1] * 4,
+        embed_dim_per_stage=[8, 16, 24, 32],
+        num_attention_heads_per_stage=[1, 2, 2, 2],
+        global_attention_blocks=[],
+        mlp_ratio=1.0,
+    )
+    vision = transformers.Sam2VisionConfig(
+        backbone_config=hiera, backbone_channel_list=[32, 24, 16, 8], fpn_hidden_size=32
+    )
+    widths = "memory_attention_hidden_size", "memory_attention_feed_forward_hidden_size"
+    widths += "memory_encoder_hidden_size", "mask_downsampler_embed_dim"
+    widths += "memory_fuser_embed_dim", "memory_fuser_intermediate_dim"
+    config = transformers.Sam2VideoConfig(
+        vision_config=vision,
+        prompt_encoder_config={"hidden_size": 32},
+        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "iou_head_hidden_dim": 32},
+        memory_attention_num_layers=1,
+        memory_fuser_num_layers=1,
+        memory_encoder_output_channels=8,
+        mask_downsampler_kernel_size=1,
+        mask_downsampler_padding=0,
+        **dict.fromkeys(widths, 32),
+    )
+    return _saved(folder, transformers.Sam2VideoModel, config, transformers.Sam2ImageProcessor())

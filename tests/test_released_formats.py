@@ -1,0 +1,100 @@
+"""What users stored with a release opens whole. `fixtures/format-1/README.md` describes the files."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import masklet
+from masklet.networks import Checkpoint, graphs
+from tests import scenes, toy_models
+
+FIXTURES = Path(__file__).parent / "fixtures/format-1"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_bytes())
+COMMANDS = {
+    "corrected": ["--preset", "accurate"],
+    "boxed": ["--box", "10:40,10,70,50:mouse", "--box", "0:160,75,190,115:crate"],
+}
+
+pytestmark = pytest.mark.usefixtures("toy_networks", "released")
+
+
+@pytest.fixture
+def released(folder):
+    shutil.copytree(FIXTURES, folder, dirs_exist_ok=True)
+
+
+def everything_in(result):
+    tracks = masklet.load(result)
+    return {
+        "classes": list(tracks.classes),
+        "times": tracks.video.times.tolist(),
+        "corrections": [[each.step, str(each)] for each in masklet.edit(result).corrections],
+        "tracks": [
+            [t.id, t.label, t.confidence, t.first_frame, t.last_frame, t.num_frames, t.scores[t.label]]
+            for t in tracks
+        ],
+        "masks": [
+            [frame.index, id, mask.counts, score, origin]
+            for frame in tracks.frames()
+            for id, mask, score, origin in zip(
+                frame.ids, frame.masks, frame.scores, frame.origins, strict=True
+            )
+        ],
+    }
+
+
+@pytest.mark.parametrize("result", EXPECTED)
+def test_a_result_opens_whole(result):
+    assert everything_in(result) == EXPECTED[result]
+    masklet.export(result, "tables", "csv")
+    for table in ("tracks.csv", "objects.csv"):
+        assert Path("tables", table).read_bytes() == (FIXTURES / result / "street" / table).read_bytes()
+
+
+@pytest.mark.parametrize("result", EXPECTED)
+def test_the_command_that_made_a_result_skips_it(cli, result):
+    status, _, messages = cli("run", "street.mp4", "-o", result, *COMMANDS[result])
+    assert (status, "finished already" in messages) == (0, True)
+    assert everything_in(result) == EXPECTED[result]
+
+
+def test_corrections_can_be_made_and_undone():
+    editor = masklet.edit("corrected")
+    editor.relabel(2, "guard")
+    assert (editor.tracks[2].label, editor.corrections[-1].step) == ("guard", 7)
+    editor.undo()
+    assert everything_in("corrected") == EXPECTED["corrected"]
+    for _ in editor.corrections:
+        editor.undo()
+    assert [track.label for track in editor.tracks] == ["car", "person", "person"]
+
+
+def test_the_networks_give_what_they_gave():
+    def call(role, source, *inputs, sources="masklet.networks.sources"):
+        return graphs.torch_graph(Checkpoint(role, role, sources), source, "cpu")(*inputs)
+
+    picture, hevis = scenes.scene(("red", 50, 40))[None], {"sources": "masklet.hevis.network"}
+    box = np.float32([[0.5, 0.4, 0.85, 0.85]])
+    pyramid = call("hevis", "Encode", picture[:, 32:96, 32:96], **hevis)
+    outputs = {
+        "detector": call("detector", "Detect", picture[:, :96, :128]),
+        "reid": call("reid", "Embed", picture[:, :112, :112]),
+        "segmenter": call("segmenter", "Decode", *call("segmenter", "Encode", picture[:, :96, :96]), box),
+        "hevis": call("hevis", "Decode", *pyramid * 4, **hevis),
+    }
+    for key, expected in safetensors.numpy.load_file("outputs.safetensors").items():
+        name, position = key.split(".")
+        np.testing.assert_allclose(outputs[name][int(position)], expected, rtol=1e-3, atol=1e-4, err_msg=key)
+
+
+def test_a_trained_model_tracks_and_the_command_that_made_it_skips_it(quick_training, caplog):
+    assert masklet.run("passing.mp4", model="hevis").classes == ("ant", "bee")
+    caplog.set_level("INFO")
+    recipe = replace(toy_models.TINY, encoder="encoder", steps=2)
+    assert masklet.train("insects.json", "hevis", recipe=recipe).steps == 2
+    assert "finished already" in caplog.text
