@@ -7,7 +7,7 @@ import masklet
 
 LAYERS = [
     {"ahead", "errors", "files", "pictures", "progress"},
-    {"masks", "settings", "vocabulary"},
+    {"masks", "outputs", "settings", "vocabulary"},
     {"tracks", "colours", "flow"},
     {"windows", "ledger"},
     {"store", "video", "metrics"},

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +12,11 @@ import pytest
 import safetensors.numpy
 
 import masklet
+from masklet.linking import Summary
 from masklet.networks import Checkpoint, graphs
+from masklet.store import Store
 from tests import scenes, toy_models
+from tests.builders import contents
 
 FIXTURES = Path(__file__).parent / "fixtures/format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_bytes())
@@ -98,3 +103,26 @@ def test_a_trained_model_tracks_and_the_command_that_made_it_skips_it(quick_trai
     recipe = replace(toy_models.TINY, encoder="encoder", steps=2)
     assert masklet.train("insects.json", "hevis", recipe=recipe).steps == 2
     assert "finished already" in caplog.text
+
+
+def test_reading_leaves_the_file_as_it_is_and_writing_upgrades_it():
+    def version():
+        with closing(sqlite3.connect(store)) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0]
+
+    store = Path("corrected/street/tracks.sqlite")
+    masklet.export("corrected", "set", "coco")
+    assert (store.read_bytes(), version()) == ((FIXTURES / store).read_bytes(), 1)
+    masklet.edit("corrected").delete(2)
+    assert (version(), [track.id for track in masklet.load("corrected")]) == (2, [1, 4])
+
+
+def test_the_summaries_that_linking_reads_open_whole():
+    for _, stored in Store.open(Path("corrected/street/tracks.sqlite")).summaries():
+        assert Summary.from_bytes(stored).to_bytes() == stored
+
+
+def test_an_unfinished_run_starts_again_and_says_so(cli):
+    status, _, messages = cli("run", "street.mp4", "-o", "unfinished")
+    assert (status, "starts again" in messages) == (0, True)
+    assert contents(masklet.load("unfinished")) == contents(masklet.run("street.mp4"))

@@ -75,8 +75,8 @@ def test_sound_is_left_out_where_fps_changes_the_times():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("-o a.mp4 --overwrite", "the video itself"),
-        ("-o other.mp4", "exists already"),
+        ("-o a.mp4 --overwrite", "is an input"),
+        ("-o other.mp4 --overwrite", "not as masklet render wrote it"),
         ("-o b.mp4 --style cutout", "must end in .webm or .mov to have an alpha channel"),
         ("-o b.gif", "must end in .mp4"),
         ("-o b.mp4 --style blur", "choose from overlay, cutout"),

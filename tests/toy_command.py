@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from masklet.cli import main
-from masklet.store import Store
+from masklet.store import connection
 from tests import scenes
 
 ROOT = Path(__file__).parent.parent
@@ -25,13 +25,23 @@ def start(*arguments, **environment):
 
 
 def _sabotage(number, at):
-    statements, connect = count(1), Store.__init__
+    statements, connect, latest = count(1), connection._connect, [None]
 
-    def traced(store, path):
-        connect(store, path)
-        store._db.set_trace_callback(lambda _: next(statements) == at and os.kill(os.getpid(), number))
+    def note(statement):
+        """SQLite reports a statement again for each trigger that it fires."""
+        if (
+            statement != latest[0]
+            and not statement.startswith(("--", "CREATE TEMP"))
+            and next(statements) == at
+        ):
+            os.kill(os.getpid(), number)
+        latest[0] = statement
 
-    Store.__init__ = traced
+    def traced(path):
+        (db := connect(path)).set_trace_callback(note)
+        return db
+
+    connection._connect = traced
 
 
 if __name__ == "__main__":

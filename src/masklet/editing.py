@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from masklet import results
-from masklet.errors import MaskletError, missing
+from masklet.errors import MaskletError, file_errors_explained, missing
 from masklet.formats.loading import PathLike, find_stores
 from masklet.ledger import Correction, Ledger
 from masklet.store import FILE_NAME, Store
@@ -18,13 +18,14 @@ from masklet.vocabulary import find_class
 _MAX_LABEL = 200
 
 
+@file_errors_explained()
 def edit(result: PathLike) -> "Editor":
     """Open one video's result for corrections."""
     stores = list(find_results(Path(result)).values())
     if len(stores) > 1:
         raise MaskletError(f"{result} holds {len(stores)} videos: name one's folder")
-    Store.open(stores[0]).check_complete()
-    return Editor(stores[0].parent)
+    (store := Store.open(stores[0])).check_complete()
+    return Editor(stores[0].parent, store)
 
 
 def find_results(path: Path) -> dict[str, Path]:
@@ -41,8 +42,8 @@ class Editor:
     In a `with` block they are written once, at its end, which is quicker on a long video.
     """
 
-    def __init__(self, folder: Path, writes_tables: bool = True) -> None:
-        self.folder, self._writes_tables = folder, writes_tables
+    def __init__(self, folder: Path, store: Store, writes_tables: bool = True) -> None:
+        self.folder, self._opened, self._writes_tables = folder, store, writes_tables
 
     def __enter__(self) -> Self:
         self._writes_tables = False
@@ -103,6 +104,7 @@ class Editor:
             results.drop_tables(self.folder)
             store.remove_correction(chosen[-1].step)
 
+    @file_errors_explained()
     def write_tables(self) -> None:
         with results.locked(self.folder):
             results.write_tables(self.folder, self.tracks)
@@ -117,13 +119,14 @@ class Editor:
 
     @contextmanager
     def _changing(self) -> Iterator[Store]:
-        with results.locked(self.folder):
+        with file_errors_explained(), results.locked(self.folder):
             yield self._store()
         if self._writes_tables:
             self.write_tables()
 
     def _store(self) -> Store:
-        return Store.open(self.folder / FILE_NAME)
+        self._opened = self._opened.refreshed()
+        return self._opened
 
 
 def _resting_on(undone: Correction, made: list[Correction], ledger: Ledger) -> Correction | None:

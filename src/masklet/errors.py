@@ -1,7 +1,8 @@
 """The one exception that masklet raises on purpose."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -21,6 +22,22 @@ def missing(path: object) -> MaskletError:
     if re.match(r"[A-Za-z][\w+.-]+:[/\\]", str(path)):
         return MaskletError("an address cannot be used here: only run takes one, as its one input")
     return MaskletError(f"{path} does not exist")
+
+
+@contextmanager
+def file_errors_explained() -> Iterator[None]:
+    """Raise what the file system refuses, as on a full or a read-only disk, as a `MaskletError`.
+
+    It decorates the public functions. A network's error, as from a caller's own source of frames, passes.
+    """
+    try:
+        yield
+    except (ConnectionError, TimeoutError):
+        raise
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise MaskletError(describe(error)) from error
 
 
 def describe(error: BaseException) -> str:

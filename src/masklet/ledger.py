@@ -37,6 +37,9 @@ def attribution(spans: Iterable[Span]) -> Callable[[Iterable[Row]], Iterator[Row
     )
 
 
+CORRECTION_KINDS = "merge", "split", "relabel", "delete"
+
+
 class Correction(NamedTuple):
     """`merge` `other` into `track`, `split` `other` off it at `frame`, `relabel` it, or `delete` it."""
 

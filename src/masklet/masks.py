@@ -234,6 +234,37 @@ def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.in
     return values, starts, inside
 
 
+class BadMaskError(ValueError):
+    def __init__(self, position: int, message: str) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+def checked_areas(masks: Sequence[Rle]) -> list[int]:
+    """Each mask's area, all at once. Raises `BadMaskError` for the first whose counts are malformed."""
+    if not masks:
+        return []
+    try:
+        runs, starts, inside = run_lengths([mask.counts for mask in masks])
+    except ValueError as error:
+        if len(masks) == 1:
+            raise BadMaskError(0, "the mask's counts are not COCO's compressed RLE") from error
+        for position, mask in enumerate(masks):
+            try:
+                checked_areas([mask])
+            except BadMaskError as cause:
+                raise BadMaskError(position, str(cause)) from error
+        raise
+    totals = np.array([mask.height * mask.width for mask in masks])
+    wrong = np.add.reduceat(runs.view(np.uint32), starts, dtype=np.int64) != totals  # a negative run is huge
+    if wrong.any():
+        mask = masks[wrong.argmax()]
+        raise BadMaskError(
+            int(wrong.argmax()), f"the mask's run lengths don't add up to {mask.width}×{mask.height}"
+        )
+    return np.add.reduceat(runs * inside, starts, dtype=np.int32).tolist()
+
+
 def _shared_box(a: Box, b: Box) -> Box | None:
     x0, y0, x1, y1 = max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None

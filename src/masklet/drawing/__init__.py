@@ -1,6 +1,6 @@
 """Drawing tracks over their footage."""
 
 from masklet.drawing.overlay import colour_of, draw
-from masklet.drawing.writing import check_output, render, write_like, write_styled
+from masklet.drawing.writing import render, write_like, write_styled
 
-__all__ = ["check_output", "colour_of", "draw", "render", "write_like", "write_styled"]
+__all__ = ["colour_of", "draw", "render", "write_like", "write_styled"]

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from masklet.drawing.overlay import draw
-from masklet.errors import MaskletError, missing, unknown
+from masklet.errors import MaskletError, file_errors_explained, missing, unknown
 from masklet.formats.loading import PathLike, load
+from masklet.outputs import OutputGuard
 from masklet.pictures import Picture, crop
 from masklet.progress import Progress, counter
 from masklet.tracks import DEFAULT_FPS, Frame, Tracks, VideoInfo
-from masklet.video import Sound, check_suffix, pixel_aspect, read_frames, write_video
+from masklet.video import Sound, check_suffix, footage_files, pixel_aspect, read_frames, write_video
 from masklet.vocabulary import class_names, find_class
 
 
@@ -27,6 +28,7 @@ def cut_out(picture: Picture, frame: Frame) -> Picture:
 STYLES = {"overlay": (draw, "opaque"), "cutout": (cut_out, "transparent")}
 
 
+@file_errors_explained()
 def render(
     results: PathLike | Tracks,
     output: PathLike,
@@ -42,6 +44,7 @@ def render(
     if style not in STYLES:
         raise unknown("style", style, STYLES)
     tracks = results if isinstance(results, Tracks) else load(results)
+    recorded_source = tracks.video.source
     if video is not None:
         if not Path(video).exists():
             raise missing(video)
@@ -49,21 +52,15 @@ def render(
     info = tracks.video
     if info.source and not info.source.exists():
         raise MaskletError(f"the video of {info.name} is no longer at {info.source}: give it with --video")
-    check_output(Path(output), info.source, overwrite, STYLES[style][1])
+    check_suffix(Path(output), STYLES[style][1])
     labels = {find_class(name, tracks.classes) for name in class_names(classes)} or tracks.classes
     tracks = tracks.select(
         [t.id for t in (tracks if ids is None else tracks.select(ids)) if t.label in labels]
     )
     advance = counter(progress, "drawing", info.num_frames)
-    write_styled(tracks, read_frames(info), Path(output), advance, style)
-
-
-def check_output(path: Path, source: Path | None, overwrite: bool, kind: str = "opaque") -> None:
-    check_suffix(path, kind)
-    if path.exists() and source and path.samefile(source):
-        raise MaskletError(f"{path} is the video itself: name another file")
-    if path.exists() and not overwrite:
-        raise MaskletError(f"{path} exists already; give --overwrite to replace it")
+    guard = OutputGuard("render", footage_files(info.source, recorded_source), overwrite)
+    with guard.writing(Path(output)) as scratch:
+        write_styled(tracks, read_frames(info), scratch, advance, style)
 
 
 def write_styled(

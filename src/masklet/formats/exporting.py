@@ -1,18 +1,24 @@
 """Writing tracks in another tool's format, all or nothing, and never over other data unasked."""
 
 import filecmp
+import logging
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from masklet.errors import MaskletError, unknown
+from masklet.errors import MaskletError, file_errors_explained, unknown
 from masklet.formats import coco, cvat, davis, mots, tables, yolo, ytvis
-from masklet.formats.loading import PathLike, load_all
+from masklet.formats.loading import PathLike, files_read, load_all
 from masklet.formats.writing import Job, file_name
+from masklet.outputs import OutputGuard
 from masklet.tracks import Tracks
+from masklet.video import footage_files
+from masklet.video.folders import PICTURE_SUFFIXES, visible
+
+log = logging.getLogger(__name__)
 
 
 class _Format(NamedTuple):
@@ -34,6 +40,7 @@ _FORMATS = {
 }
 
 
+@file_errors_explained()
 def export(
     results: PathLike | Tracks | Iterable[Tracks] | Mapping[str, Tracks],
     path: PathLike,
@@ -47,8 +54,8 @@ def export(
     """Write tracks, or whatever `load_all` reads at a path, in one of the formats of `docs/formats.md`.
 
     `like` is a YouTube-VIS annotation file whose video and category ids to use. `images` writes the
-    frames too, and `every` keeps every nth frame. A file that exists with other contents is an error
-    unless `overwrite` is set.
+    frames too, and `every` keeps every nth frame. `overwrite` replaces an earlier export there,
+    and no other file.
     """
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
@@ -56,7 +63,9 @@ def export(
         raise MaskletError(f"every must be 1 or more, not {every}")
     if images and not _FORMATS[format].pictures:
         raise MaskletError(f"the {format} format has no place for images")
+    inputs: Iterable[Path] = [Path(like)] if like else []
     if isinstance(results, str | os.PathLike):
+        inputs = chain(inputs, files_read(Path(results)))
         results = load_all(results, like=like)
     videos = (
         [results]
@@ -70,10 +79,13 @@ def export(
     path = Path(path)
     name = path.name if path.suffix.lower() in _FORMATS[format].suffixes else None
     folder = path.parent if name else path
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        _FORMATS[format].write(Job(videos, Path(scratch), name, images, Path(like) if like else None))
-        _move(Path(scratch), folder, overwrite)
+    sources = [tracks.video.source for tracks in videos if tracks.video.source]
+    guard = OutputGuard("export", chain(inputs, footage_files(*sources)), overwrite)
+    with guard.scratch(folder) as scratch:
+        scratch.mkdir()
+        _FORMATS[format].write(Job(videos, scratch, name, images, Path(like) if like else None))
+        written = {folder / file.relative_to(scratch): file for file in scratch.rglob("*") if file.is_file()}
+        _put_in_place(written, folder, sources, guard, owns_folder=name is None)
 
 
 def _check_names(videos: list[Tracks]) -> None:
@@ -85,13 +97,41 @@ def _check_names(videos: list[Tracks]) -> None:
         raise MaskletError(f"two videos or frames are both called {twice[0]}")
 
 
-def _move(scratch: Path, folder: Path, overwrite: bool) -> None:
-    moves = {
-        file: folder / file.relative_to(scratch) for file in sorted(scratch.rglob("*")) if file.is_file()
+def _put_in_place(
+    written: Mapping[Path, Path], folder: Path, sources: list[Path], guard: OutputGuard, owns_folder: bool
+) -> None:
+    """Move each finished file to the path that is its key. If the guard refuses one, nothing changes."""
+    changed = {
+        path: file
+        for path, file in sorted(written.items())
+        if not (path.is_file() and filecmp.cmp(file, path, shallow=False))
     }
-    for file, target in moves.items():
-        if not overwrite and target.exists() and not filecmp.cmp(file, target, shallow=False):
-            raise MaskletError(f"{target} exists with other contents; give --overwrite to replace it")
-    for file, target in moves.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file.replace(target)
+    source_folders = {source.resolve() for source in sources}
+    for path in changed:
+        if path.suffix in PICTURE_SUFFIXES and path.parent.resolve() in source_folders:
+            raise MaskletError(f"{path.parent} holds the frames of an input: choose another output")
+        guard.check(path)
+
+    # An earlier export's frames would pass for this one's, if they lay among them.
+    subfolders = {path.parent for path in written} - {folder}
+    neighbours = (file for each in sorted(subfolders) if each.is_dir() for file in visible(each))
+    earlier = [file for file in neighbours if file not in written and guard.has_sealed(file)]
+    for file in earlier if owns_folder else ():
+        guard.check_replaceable(file, own=True)
+
+    for path, file in changed.items():
+        guard.place(file, path)
+    if owns_folder:
+        for file in earlier:
+            file.unlink()
+        own = {folder / path.relative_to(folder).parts[0] for path in written}
+        earlier = [entry for entry in visible(folder) if entry not in own and _is_exported(entry, guard)]
+    if earlier:
+        log.warning("%s also holds files of an earlier export, such as %s", folder, earlier[0])
+
+
+def _is_exported(path: Path, guard: OutputGuard) -> bool:
+    """Return whether an export wrote a file or, judged by its first entry, a folder."""
+    if path.is_dir() and not path.is_symlink():
+        return any(_is_exported(first, guard) for first in islice(path.glob("*"), 1))
+    return guard.has_sealed(path)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from masklet.errors import MaskletError, missing
+from masklet.errors import MaskletError, file_errors_explained, missing
 from masklet.formats import coco, cvat, davis, mots, voc, ytvis
 from masklet.formats.reading import at, parse_json
 from masklet.store import FILE_NAME, Store
@@ -45,6 +45,7 @@ class Videos(Mapping[str, Tracks]):
         self.index = index
         """The ids that these videos and classes have, if they are YouTube-VIS annotations."""
 
+    @file_errors_explained()
     def __getitem__(self, name: str) -> Tracks:
         return self._readers[name]()
 
@@ -69,6 +70,7 @@ def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
     return next(iter(videos.values()))
 
 
+@file_errors_explained()
 def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxes: bool = False) -> Videos:
     """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOTS text or CVAT XML.
 
@@ -96,6 +98,18 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
             f"{path} is not in a format that masklet reads: .sqlite, .json, .zip, .txt or .xml"
         )
     return _held([reader(path)])
+
+
+def files_read(path: Path) -> Iterator[Path]:
+    """Yield the files that `load_all` may read, given this path."""
+    if not path.is_dir():
+        yield from (path, path.with_name(mots.CLASS_FILE))
+    elif stores := find_stores(path):
+        yield from stores.values()
+    elif documents := [path / name for name in JSON_NAMES if (path / name).exists()]:
+        yield documents[0]
+    else:
+        yield from (*path.glob("*"), *path.glob("*/*.[pP][nN][gG]"))
 
 
 def _read_store(path: Path) -> Tracks:

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from masklet.errors import MaskletError
-from masklet.formats import reading, segmentations
+from masklet.formats import reading
 from masklet.formats.reading import Draft, assemble, at
 from masklet.formats.writing import Job
-from masklet.masks import Rle
+from masklet.masks import BadMaskError, Rle, checked_areas
 from masklet.tracks import Track, Tracks, VideoInfo
 from masklet.vocabulary import translation
 
@@ -71,8 +71,8 @@ def _areas(entries: list[tuple[int, int, int, int]], masks: list[Rle]) -> list[i
     areas = []
     for start in range(0, len(masks), _CHUNK):
         try:
-            areas += segmentations.checked_areas(masks[start : start + _CHUNK])
-        except segmentations.BadMaskError as error:
+            areas += checked_areas(masks[start : start + _CHUNK])
+        except BadMaskError as error:
             raise MaskletError(f"line {entries[start + error.position][0]}: {error}") from error
     return areas
 

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 
 from masklet.formats import polygons
-from masklet.masks import Rle, run_lengths
+from masklet.masks import BadMaskError, Rle, checked_areas
 
 log = logging.getLogger(__name__)
-
-
-class BadMaskError(ValueError):
-    def __init__(self, position: int, message: str) -> None:
-        super().__init__(message)
-        self.position = position
 
 
 def read(values: Sequence[Any], height: int, width: int, place: str) -> list[Rle | None]:
@@ -56,28 +50,3 @@ def _read(value: Any, height: int, width: int, place: str) -> Rle | None:
     if runs.ndim != 1 or runs.sum(dtype=np.int64) != height * width:
         raise ValueError(f"the mask's run lengths don't add up to {width}×{height}")
     return Rle.from_runs(runs, height, width) if np.count_nonzero(runs[1::2]) else None
-
-
-def checked_areas(masks: Sequence[Rle]) -> list[int]:
-    """Each mask's area, all at once. Raises `BadMaskError` for the first whose counts are malformed."""
-    if not masks:
-        return []
-    try:
-        runs, starts, inside = run_lengths([mask.counts for mask in masks])
-    except ValueError as error:
-        if len(masks) == 1:
-            raise BadMaskError(0, "the mask's counts are not COCO's compressed RLE") from error
-        for position, mask in enumerate(masks):
-            try:
-                checked_areas([mask])
-            except BadMaskError as cause:
-                raise BadMaskError(position, str(cause)) from error
-        raise
-    totals = np.array([mask.height * mask.width for mask in masks])
-    wrong = np.add.reduceat(runs.view(np.uint32), starts, dtype=np.int64) != totals  # a negative run is huge
-    if wrong.any():
-        mask = masks[wrong.argmax()]
-        raise BadMaskError(
-            int(wrong.argmax()), f"the mask's run lengths don't add up to {mask.width}×{mask.height}"
-        )
-    return np.add.reduceat(runs * inside, starts, dtype=np.int32).tolist()

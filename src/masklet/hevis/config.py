@@ -1,7 +1,7 @@
 """A model's folder: `config.json`, which says what the network is, and `model.safetensors`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,32 @@ class Architecture:
     """D^A, the size of the appearance embedding. At 0 the model goes by position alone (Eq. 9)."""
     frames: int = 8
     """T, the length of a clip."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Describe it for a model's config. The keys are part of that format."""
+        backbone = self.backbone
+        return {
+            "backbone": {
+                "blocks": backbone.blocks,
+                "bottleneck": backbone.bottleneck,
+                "width": backbone.width,
+            },
+            "pyramid": self.pyramid,
+            "channels": self.channels,
+            "appearance": self.appearance,
+            "frames": self.frames,
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Architecture":
+        backbone = fields["backbone"]
+        return cls(
+            backbone=Backbone(tuple(backbone["blocks"]), backbone["bottleneck"], backbone["width"]),
+            pyramid=fields["pyramid"],
+            channels=tuple(fields["channels"]),
+            appearance=fields["appearance"],
+            frames=fields["frames"],
+        )
 
 
 @dataclass(frozen=True)
@@ -77,17 +103,31 @@ class Config:
                 raise ValueError("it is not of a model that masklet trained")
             if (version := fields.pop("version")) > VERSION:
                 raise ValueError(f"it has format version {version}: it needs a newer masklet")
-            layout = fields["architecture"]
-            layout["backbone"] = Backbone(**_frozen(layout["backbone"]))
-            fields["architecture"] = Architecture(**_frozen(layout))
-            return cls(**_frozen(fields))
+            config = cls(
+                classes=tuple(fields.pop("classes")),
+                architecture=Architecture.from_json(fields.pop("architecture")),
+                size=fields.pop("size"),
+                overlap=fields.pop("overlap"),
+                sampling=fields.pop("sampling"),
+                multi_scale=fields.pop("multi_scale"),
+                training=fields.pop("training"),
+            )
+            if fields:
+                raise ValueError(f"it has an unknown key, {next(iter(fields))!r}")
+            return config
 
     def write(self, folder: Path) -> None:
         """Last of all, since it is what makes the folder a model."""
-        document = {"format": FORMAT, "version": VERSION} | asdict(self)
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "classes": self.classes,
+            "architecture": self.architecture.to_json(),
+            "size": self.size,
+            "overlap": self.overlap,
+            "sampling": self.sampling,
+            "multi_scale": self.multi_scale,
+            "training": self.training,
+        }
         with replacing(folder / CONFIG) as scratch:
             scratch.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
-
-
-def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -46,12 +46,36 @@ class Summary:
         return int(self.tail[-1, 0])
 
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save({name: np.array(value) for name, value in vars(self).items()})
+        """Serialise it for the store. The keys are part of the store's format."""
+        fields = {
+            "head": self.head,
+            "tail": self.tail,
+            "num_frames": self.num_frames,
+            "num_detected": self.num_detected,
+            "num_classified": self.num_classified,
+            "confidence": self.confidence,
+            "detected": self.detected,
+            "classified": self.classified,
+            "appearance": self.appearance,
+            "colours": self.colours,
+        }
+        return safetensors.numpy.save({key: np.array(value) for key, value in fields.items()})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Summary":
         fields: dict[str, Any] = safetensors.numpy.load(data)
-        return cls(**{name: value if value.ndim else value.item() for name, value in fields.items()})
+        return cls(
+            head=fields["head"],
+            tail=fields["tail"],
+            num_frames=fields["num_frames"].item(),
+            num_detected=fields["num_detected"].item(),
+            num_classified=fields["num_classified"].item(),
+            confidence=fields["confidence"].item(),
+            detected=fields["detected"],
+            classified=fields["classified"],
+            appearance=fields["appearance"],
+            colours=fields["colours"],
+        )
 
 
 _ENDS = ("head", "tail")

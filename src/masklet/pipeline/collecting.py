@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Unpack
 
 from masklet import results
-from masklet.errors import MaskletError, describe
+from masklet.errors import MaskletError, describe, file_errors_explained
 from masklet.formats.loading import PathLike, load
+from masklet.outputs import OVERLAY, OutputGuard
 from masklet.pipeline.running import Pipeline
 from masklet.progress import Progress
 from masklet.settings import Options, Settings
@@ -32,6 +33,7 @@ class Outcome:
         return load(self.folder)
 
 
+@file_errors_explained()
 def run_all(
     inputs: PathLike | Iterable[PathLike],
     output: PathLike,
@@ -68,6 +70,9 @@ class Batch:
         boxes, videos = Settings(**self.settings).boxes, find_videos(map(Path, inputs))
         if len(videos) > 1 and boxes:
             raise MaskletError(f"a box belongs to one video, but there are {len(videos)}: run each by itself")
+        guard = OutputGuard("run", videos.values(), overwrite=True)
+        for name in videos:  # one video may be the overlay in another's result
+            guard.check_replaceable(self.output / name / OVERLAY, own=True)
         if len(videos) > 1 and here:
             self.pipeline.load()
         return videos

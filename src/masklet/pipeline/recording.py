@@ -1,9 +1,11 @@
 """One video on its way into a store: a window at a time, by one run at a time, from wherever it stopped."""
 
+import hashlib
 import logging
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -41,7 +43,6 @@ class Recording:
         with ExitStack() as stack:
             if self.folder:
                 stack.enter_context(results.locked(self.folder))
-                results.tidy(self.folder)
                 self._resume(self.folder)
             self._held = stack.pop_all()
         return self
@@ -50,8 +51,15 @@ class Recording:
         """To overwrite is to replace what is finished or different, and not to lose this very run's work."""
         with suppress(*[MaskletError] * self._overwrite):
             store = results.reusable(folder, self.video, self._settings)
-            if store and not (self._overwrite and (store.complete or self.afresh)):
+            if not store or (self._overwrite and (store.complete or self.afresh)):
+                return
+            if store.complete or store.meta.get("code") == code_digest():
                 self.store = store
+            else:
+                log.warning(
+                    "%s: another version of masklet began this run, so it starts again", self.video.name
+                )
+                store.close()
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
@@ -132,6 +140,7 @@ class Recording:
             "width": width,
             "settings": self._settings,
             "classes": plan.classes,
+            "code": code_digest(),
         }
 
     def _finish(self, plan: Plan) -> None:
@@ -154,6 +163,13 @@ class Recording:
                         store.finish(*plan.tracks(store), damage=None if meta["live"] else _cut_short(store))
                         results.write_tables(path.parent, store.tracks())
                     log.info("Finished %s, which an earlier run left", path.parent)
+
+
+@cache
+def code_digest() -> str:
+    """Return a digest of masklet's source code, so that no result is tracked half by one version's rules."""
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
 def _cut_short(store: Store) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,22 +11,23 @@ from typing import Any
 import numpy as np
 
 from masklet import results
-from masklet.drawing import check_output, write_like
-from masklet.errors import MaskletError
+from masklet.drawing import write_like
+from masklet.errors import MaskletError, file_errors_explained
 from masklet.formats.loading import PathLike, find_stores, load
 from masklet.masks import Bools, Mask
 from masklet.networks import Checkpoint
+from masklet.outputs import OutputGuard
 from masklet.pictures import Picture, true_shape
 from masklet.pipeline.concealing import Found, hidden_pixels
 from masklet.pipeline.plans import Plan
-from masklet.pipeline.recording import Recording
+from masklet.pipeline.recording import Recording, code_digest
 from masklet.pipeline.running import Pipeline
 from masklet.progress import Progress, counter
 from masklet.settings import Settings
 from masklet.staged import Sweep
 from masklet.store import Store
 from masklet.tracks import Tracks
-from masklet.video import Video, open_video
+from masklet.video import Video, check_suffix, footage_files, open_video
 from masklet.vocabulary import class_names, find_class
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class Redacted:
     """The share of all pixels that were painted over, in percent."""
 
 
+@file_errors_explained()
 def redact(
     source: PathLike,
     output: PathLike,
@@ -68,8 +69,11 @@ def redact(
     The same call again goes on from where one was interrupted.
     """
     video, path = open_video(Path(source), None, fps, start, end), Path(output)
-    check_output(path, video.path, overwrite)
+    check_suffix(path)
     spared = [_spared(video, Path(result), ids) for result, ids in (keep or {}).items()]
+    sources = footage_files(video.path, *(tracks.video.source for tracks in spared))
+    guard = OutputGuard("redact", sources, overwrite)
+    guard.check(path)
     first = next(video.stills())
     size = size or int(np.clip(min(true_shape(first.picture.shape, first.pixel_aspect)), *_SIZES))
     pipeline = Pipeline(device=device, preset="accurate", size=size, detector=detector, segmenter=segmenter)
@@ -78,6 +82,7 @@ def redact(
         raise MaskletError("--classes must name at least one class to hide")
     networks = [Checkpoint(os.fspath(name), "network").identity for name in (detector, segmenter)]
     settings = {"classes": labels, "size": size, "networks": networks, "fps": fps, "start": start, "end": end}
+    settings["code"] = code_digest()
 
     work, reusable = path.with_name(f".{path.name}.redacting"), False
     with suppress(MaskletError):
@@ -99,10 +104,10 @@ def redact(
                 yield np.where(hidden[..., None], np.array(FILL, np.uint8), still.picture)
 
         advance = counter(progress, "drawing", info.num_frames)
-        write_like(info, pictures(), draft := work / path.name, advance, sound=sound)
-        draft.replace(path)
+        with guard.writing(path) as scratch:
+            write_like(info, pictures(), scratch, advance, sound=sound)
         store.close()
-    shutil.rmtree(work)
+    results.discard(work)
     if not any(shares):
         log.warning("%s: found no %s, so nothing is hidden", video.name, " and no ".join(labels))
     return Redacted(path, len(shares), int(np.count_nonzero(shares)), 100 * float(np.mean(shares)))

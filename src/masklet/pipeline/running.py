@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from masklet import results
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, file_errors_explained
 from masklet.hevis import Config, Hevis
 from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Memory, Segmenter, choose_device
 from masklet.pipeline.describing import Describer
@@ -68,10 +68,12 @@ class Pipeline:
         self._size = self.settings.size or self._preset.size
         self._prompts = self.settings.prompts
 
+    @file_errors_explained()
     def load(self) -> None:
         """Check the settings and fetch the networks now, rather than at the first video."""
         _ = self.record, self._plan()
 
+    @file_errors_explained()
     def run(
         self,
         source: Source,
@@ -110,6 +112,7 @@ class Pipeline:
             log.warning("%s: found no %s", video.name, " and no ".join(missing))
         return tracks
 
+    @file_errors_explained()
     def stream(
         self,
         source: Source,

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from masklet import results
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, file_errors_explained
 from masklet.ledger import attribution
 from masklet.pipeline.plans import Plan
 from masklet.pipeline.recording import Recording
@@ -28,6 +28,7 @@ class Stream(Iterator[Frame]):
         self._recording = recording
         self._frames = _frames(recording, plan, remember)
 
+    @file_errors_explained()
     def __next__(self) -> Frame:
         return next(self._frames)
 
@@ -37,6 +38,7 @@ class Stream(Iterator[Frame]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @file_errors_explained()
     def close(self) -> None:
         self._frames.close()
 

@@ -44,6 +44,7 @@ class Job:
     def __init__(
         self,
         output: PathLike,
+        checkpoints: Sequence[PathLike],
         minutes: float | None,
         steps: int | None,
         seed: int,
@@ -51,12 +52,14 @@ class Job:
         overwrite: bool,
         progress: Progress | None,
     ) -> None:
+        """`checkpoints` are the networks that the command reads, by hub name or folder."""
         if minutes is not None and steps is not None:
             raise MaskletError("give --minutes or --steps, not both")
         check_positive(minutes=[minutes], steps=[steps])
         if not 0 <= seed < 2**31:
             raise MaskletError(f"--seed must be from 0 to {2**31 - 1}, not {seed}")
         self.accelerator, self.workspace = start_processes(device), Workspace(Path(output))
+        self.workspace.check_replaceable(map(Path, checkpoints))
         self.is_main, self.seed = self.accelerator.is_main_process, seed
         self.report: Progress = progress if progress and self.is_main else lambda *_: None
         self._overwrite = overwrite

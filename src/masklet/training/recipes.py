@@ -1,6 +1,7 @@
 """What is trained, and how."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from masklet.hevis import Architecture
 from masklet.hevis.flows import FlowLayout
@@ -41,6 +42,36 @@ class Recipe:
     sampling: str = "sparse"
     multi_scale: bool = True
     """These three are how the model is run by default."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Describe it for a model's config, by which the same command knows that it is finished."""
+        flows = self.flows and {
+            "steps": self.flows.steps,
+            "levels": self.flows.levels,
+            "conditioned": self.flows.conditioned,
+            "width": self.flows.width,
+            "pyramid": self.flows.pyramid,
+        }
+        return {
+            "name": self.name,
+            "encoder": self.encoder,
+            "architecture": self.architecture.to_json(),
+            "flows": flows,
+            "size": self.size,
+            "span": self.span,
+            "jitter": self.jitter,
+            "paste": self.paste,
+            "recolour": self.recolour,
+            "batch": self.batch,
+            "steps": self.steps,
+            "flows_first": self.flows_first,
+            "optimiser": self.optimiser,
+            "rate": self.rate,
+            "weight_decay": self.weight_decay,
+            "overlap": self.overlap,
+            "sampling": self.sampling,
+            "multi_scale": self.multi_scale,
+        }
 
 
 DEFAULT_MINUTES = 20

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from masklet.errors import unknown
+from masklet.errors import file_errors_explained, unknown
 from masklet.formats.loading import PathLike
 from masklet.hevis import Config
 from masklet.hevis.config import WEIGHTS
@@ -38,6 +38,7 @@ class Trained:
         return str(self.folder)
 
 
+@file_errors_explained()
 def train(
     data: Paths,
     output: PathLike,
@@ -63,7 +64,8 @@ def train(
     paths, checks, footage = map(as_paths, (data, validation, footage))
     check_data(paths, weights)
     check_size(size)
-    job = Job(output, minutes, steps, seed, device, overwrite, progress)
+    encoder = encoder or (recipe.encoder if isinstance(recipe, Recipe) else None)
+    job = Job(output, [encoder] if encoder else [], minutes, steps, seed, device, overwrite, progress)
     recipe = _recipe(recipe or ("small" if job.accelerator.device.type == "cpu" else "paper"))
     recipe = replace(recipe, encoder=encoder or recipe.encoder, size=size or recipe.size)
     sets = [DataSet.read(path, footage) for path in (*paths, *checks)]
@@ -85,7 +87,7 @@ def teach(
     """`measure` is what the validation's figure is called."""
     corpora, folder = [*learned, *held_out], job.workspace.folder
     marks = [corpus.fingerprint() for corpus in corpora]
-    if job.ask(data=marks, weights=weights, classes=classes, recipe=asdict(recipe)):
+    if job.ask(data=marks, weights=weights, classes=classes, recipe=recipe.to_json()):
         log.info("%s is finished already, with these settings", folder)
     else:
         torch.manual_seed(job.seed)

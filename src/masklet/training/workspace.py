@@ -3,14 +3,21 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from masklet.errors import MaskletError
+from safetensors import SafetensorError
+
+from masklet.errors import MaskletError, first_line
 from masklet.files import replacing
 from masklet.formats.reading import at, parse_json
 from masklet.hevis.config import CONFIG, WEIGHTS
+from masklet.outputs import OutputGuard
+
+CURVES_SUFFIX = ".masklet"
+"""Ends the names of our TensorBoard files, in a folder that other programs may log to as well."""
+_MODEL_FILES = CONFIG, WEIGHTS, "preprocessor_config.json", "head.safetensors"
 
 
 class Workspace:
@@ -24,6 +31,18 @@ class Workspace:
         self.snapshot = self._scratch / "snapshot.safetensors"
         self._plan = self._scratch / "plan.json"
 
+    def check_replaceable(self, checkpoints: Iterable[Path]) -> None:
+        """Raise `MaskletError` if a new model would replace one of these checkpoints, or a user's file."""
+        has_config = (self.folder / CONFIG).exists()
+        own = "request" in self.history() if has_config else self._plan.exists()
+        guard = OutputGuard(
+            "train", (each / name for each in checkpoints for name in _MODEL_FILES), overwrite=True
+        )
+        for name in _MODEL_FILES:
+            guard.check_replaceable(self.folder / name, own)
+        if any(self._scratch.glob("[!.]*")):
+            guard.check_replaceable(self._scratch, own=self._plan.exists())
+
     def finished(self, request: Mapping[str, Any]) -> bool:
         """Whether this request has made its model already. Any other model, or other training, is refused.
 
@@ -36,16 +55,14 @@ class Workspace:
         elif (self.folder / CONFIG).exists():
             self._compare(self.history().get("request", {}), request, "a model")
             return True
-        elif (self.folder / WEIGHTS).exists():
-            raise MaskletError(f"{self.folder / WEIGHTS} exists already; give --overwrite to replace it")
         return False
 
     def begin(self, request: Mapping[str, Any]) -> None:
         """Clear away any other request's training. A model that is there stays whole until `finish`."""
         if self._planned().get("request") != request:
             if self._scratch.exists():
-                shutil.rmtree(self._scratch)
-            for curves in self.logs.glob("events.out.tfevents.*"):
+                self._remove_scratch()
+            for curves in self.logs.glob(f"events.out.tfevents.*{CURVES_SUFFIX}"):
                 curves.unlink()
             self.plan(request, None)
 
@@ -64,11 +81,20 @@ class Workspace:
 
     def finish(self, write: Callable[[Path], None]) -> None:
         """The folder has no config while its weights change, so a mixture never passes for a model."""
-        write(new := Path(tempfile.mkdtemp(dir=self._scratch)))
+        try:
+            write(new := Path(tempfile.mkdtemp(dir=self._scratch)))
+        except SafetensorError as error:  # what that library makes of a full disk
+            raise MaskletError(f"cannot write {self.folder}: {first_line(error)}") from error
         (self.folder / CONFIG).unlink(missing_ok=True)
         for file in sorted(new.iterdir(), key=lambda file: file.name == CONFIG):
             file.replace(self.folder / file.name)
-        self._plan.unlink()
+        self._remove_scratch()
+
+    def _remove_scratch(self) -> None:
+        """Delete the plan last, since it is what marks the folder as ours."""
+        self.snapshot.unlink(missing_ok=True)
+        for path in self._scratch.glob("*/"):
+            shutil.rmtree(path)
         shutil.rmtree(self._scratch)
 
     def _planned(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from masklet.video.annotated import read_frames
 from masklet.video.finding import find_videos
+from masklet.video.fingerprint import footage_files
 from masklet.video.live import Feed
 from masklet.video.shots import split_windows
 from masklet.video.sound import Sound
@@ -17,6 +18,7 @@ __all__ = [
     "Video",
     "check_suffix",
     "find_videos",
+    "footage_files",
     "open_video",
     "pixel_aspect",
     "read_frames",

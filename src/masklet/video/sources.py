@@ -1,11 +1,10 @@
 """One way to read a video, whether it is a file, a folder of pictures, a stream or frames in memory."""
 
-import hashlib
 import math
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, missing
-from masklet.files import short_digest
 from masklet.pictures import Picture, resize
 from masklet.settings import check_times
 from masklet.tracks import DEFAULT_FPS
 from masklet.video import files, folders
 from masklet.video.entries import DamagedVideoError, Entry, check_frame_size
+from masklet.video.fingerprint import VideoFiles
 from masklet.video.live import Feed
 from masklet.windows import Still
 
@@ -37,6 +36,7 @@ class Video:
     entries: Callable[[], Iterable[Entry]]
     num_frames_hint: int | None
     path: Path | None = None
+    files: VideoFiles | None = None
     frame_names: Sequence[str] | None = None
     repeatable: bool = True
     feed: str | None = None
@@ -44,26 +44,21 @@ class Video:
     start: float = 0.0
     end: float = math.inf
 
-    @cached_property
+    @property
     def fingerprint(self) -> str | None:
         """The same for the same footage wherever it lies. Streams and frames in memory have none."""
-        if self.path is None:
-            return None
-        digest = hashlib.sha256()
-        for path in self._files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
-
-    @cached_property
-    def whereabouts(self) -> dict[str, str | None]:
-        """Its path, and a mark of its files' sizes and dates. While that holds, so does the fingerprint."""
-        stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self._files)]
-        return {"source": str(self.path.resolve()) if self.path else None, "files": short_digest(stats)}
+        return self.files.fingerprint if self.files else None
 
     @property
-    def _files(self) -> list[Path]:
-        return [self.path / name for name in self.frame_names or [""]] if self.path else []
+    def whereabouts(self) -> dict[str, str | None]:
+        """Its path, and a mark of its files' sizes and dates. While that holds, so does the fingerprint."""
+        source = str(self.path.resolve()) if self.path else None
+        return {"source": source, "files": self.files.status_digest if self.files else None}
+
+    def check_unchanged(self, frame_number: int = 0) -> None:
+        """Raise `MaskletError` if the file that holds a frame is no longer the one that was opened."""
+        if self.files:
+            self.files.check(frame_number)
 
     def count(self) -> int:
         """All of the source's frames, by decoding them: a header may be wrong."""
@@ -88,10 +83,14 @@ class Video:
                 if only is None or index in only:
                     picture = entry.picture() if picture is None else picture
                     picture = picture if picture.shape[:2] == shape else resize(picture, *shape)
+                    self.check_unchanged(entry.number)
                     number, time, _, name, aspect, latest, stamp = entry
                     yield Still(index, time, picture, name, number, aspect, latest, stamp)
                 index += 1
+            self.check_unchanged()
         except DamagedVideoError as error:
+            # A file that is being replaced looks damaged.
+            self.check_unchanged(entry.number + 1 if entry else 0)
             if on_damage is None or not index:
                 raise
             on_damage(str(error))
@@ -138,8 +137,8 @@ def _whole(source: Source) -> tuple[Video, float | None]:
     if not (path := Path(source)).exists():
         raise missing(path)
     if not path.is_dir():
-        length, seconds = files.length(path)
-        return Video(name_of(path), partial(files.entries, path), length, path), seconds
+        watched, (length, seconds) = VideoFiles([path]), files.length(path)
+        return Video(name_of(path), partial(files.entries, path), length, path, watched), seconds
     if not (paths := folders.list_files(path)):
         raise MaskletError(f"{path} holds no frames")
 
@@ -147,7 +146,8 @@ def _whole(source: Source) -> tuple[Video, float | None]:
         read = folders.picture_reader(paths)
         return (Entry(n, n / DEFAULT_FPS, partial(read, file), file.name) for n, file in enumerate(paths))
 
-    return Video(name_of(path), pictures, len(paths), path, [file.name for file in paths]), None
+    names = [file.name for file in paths]
+    return Video(name_of(path), pictures, len(paths), path, VideoFiles(paths), names), None
 
 
 def name_of(path: Path) -> str:

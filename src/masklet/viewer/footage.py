@@ -33,9 +33,10 @@ class Footage:
             self.problem = "This result is of a stream or of frames in memory, so it has no video to show."
         elif not info.source.exists():
             self.problem = f"The video is no longer at {info.source}. {advice}"
-        elif not _is_its_video(info.source, store.meta):
+        elif not (video := _open_if_same(info.source, store.meta)):
             self.problem = f"{info.source} is no longer the video that was tracked. {advice}"
         else:
+            self._video = video
             self.shape = true_shape(self.shape, pixel_aspect(info.source))
 
     def frame(self, index: int) -> bytes:
@@ -60,7 +61,13 @@ class Footage:
         with self._opening:
             if purpose not in self._seekers:
                 self._seekers[purpose] = Seeker(self._info, self._info.source, self._store.stamps)
-        return self._seekers[purpose][index]
+        picture = self._seekers[purpose][index]
+        try:
+            self._video.check_unchanged(self._info.frame_number(index))
+        except MaskletError as error:
+            self.problem = str(error)
+            raise
+        return picture
 
 
 def point_to(stores: Mapping[str, Path], place: Path) -> None:
@@ -81,12 +88,13 @@ def point_to(stores: Mapping[str, Path], place: Path) -> None:
         store.update(**video.whereabouts)
 
 
-def _is_its_video(path: Path, meta: Mapping[str, Any]) -> bool:
+def _open_if_same(path: Path, meta: Mapping[str, Any]) -> Video | None:
     """Files with the size and the date that they had aren't read again, which would take seconds an hour."""
     with suppress(MaskletError):
         video = open_video(path)
-        return video.whereabouts["files"] == meta["files"] or video.fingerprint == meta["fingerprint"]
-    return False
+        if video.whereabouts["files"] == meta["files"] or video.fingerprint == meta["fingerprint"]:
+            return video
+    return None
 
 
 def _jpeg(picture: Picture) -> bytes:

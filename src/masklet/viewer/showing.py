@@ -35,7 +35,6 @@ _ARGUMENTS: dict[str, dict[str, type]] = {
 
 
 class _State(NamedTuple):
-    mark: object
     store: Store
     ledger: Ledger
     tracks: Tracks
@@ -47,6 +46,7 @@ class Shown:
 
     def __init__(self, path: Path) -> None:
         self._path, self._busy = path, threading.RLock()
+        self._store: Store | None = None
         self._state: _State | None = None
         self._footage: tuple[object, Footage] | None = None
         self._writer: threading.Thread | None = None
@@ -54,12 +54,11 @@ class Shown:
     @property
     def _now(self) -> _State:
         with self._busy:
-            mark = (stat := self._path.stat()).st_ino, stat.st_mtime_ns
-            if not self._state or self._state.mark != mark:
-                store = Store.open(self._path)
+            self._store = store = self._store.refreshed() if self._store else Store.open(self._path)
+            if not self._state or self._state.store is not store:
                 ledger, meta = store.ledger(), store.meta
                 revision = short_digest(meta["fingerprint"], meta["settings"], ledger.corrections)
-                self._state = _State(mark, store, ledger, store.tracks(ledger), revision)
+                self._state = _State(store, ledger, store.tracks(ledger), revision)
             return self._state
 
     @property
@@ -143,7 +142,7 @@ class Shown:
         with self._busy:
             if request.get("revision") != self._now.revision:
                 raise MaskletError("the tracks were changed elsewhere, and are shown anew: look again")
-            editor = Editor(self._path.parent, writes_tables=False)
+            editor = Editor(self._path.parent, self._now.store, writes_tables=False)
             made = getattr(editor, kind)(*(request[name] for name in _ARGUMENTS[kind]))
             self._state = None
             self._start_writing()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from masklet.errors import MaskletError
+from masklet.errors import MaskletError, file_errors_explained
 from masklet.formats.loading import PathLike
 from masklet.progress import Progress
 from masklet.settings import LABEL_FRAMES, Boxed, Options, Settings, check_size
@@ -33,6 +33,7 @@ class Distilled(Trained):
     """With the teacher on the held-out frames: of the `student`, and of the presets `balanced` and `fast`."""
 
 
+@file_errors_explained()
 def distill(
     videos: Paths,
     output: PathLike,
@@ -62,7 +63,8 @@ def distill(
     check_size(size)
     if label_frames < LEAST_FRAMES:
         raise MaskletError(f"--label-frames must be at least {LEAST_FRAMES}, not {label_frames}")
-    job, footage = Job(output, minutes, steps, seed, device, overwrite, progress), find_footage(paths, fps)
+    job = Job(output, [detector, segmenter], minutes, steps, seed, device, overwrite, progress)
+    footage = find_footage(paths, fps)
     # Beside the model and not in it, so that the clips aren't passed on with it.
     folder = Path(labels or f"{Path(output).resolve()}-labels")
     shared: Options = {"detector": detector, "segmenter": segmenter, "max_objects": max_objects}

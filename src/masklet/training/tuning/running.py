@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from masklet.errors import MaskletError, unknown
+from masklet.errors import MaskletError, file_errors_explained, unknown
 from masklet.formats.loading import PathLike
 from masklet.networks import Checkpoint
 from masklet.progress import Progress
@@ -43,6 +43,7 @@ class Tuned:
         return str(self.folder)
 
 
+@file_errors_explained()
 def finetune(
     stage: str,
     data: Paths,
@@ -74,7 +75,7 @@ def finetune(
     check_data(paths, weights)
     if strays := [path for path in sparse if path.resolve() not in map(Path.resolve, (*paths, *checks))]:
         raise MaskletError(f"--sparse names one of the data sets, and {strays[0]} is not among them")
-    job = Job(output, minutes, steps, seed, device, overwrite, progress)
+    job = Job(output, [base] if base else [], minutes, steps, seed, device, overwrite, progress)
     checkpoint = Checkpoint(os.fspath(base or getattr(Settings, stage)), stage)
 
     sets = [DataSet.read(path, footage, boxes=stage == "detector") for path in (*paths, *checks)]

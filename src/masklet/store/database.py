@@ -1,10 +1,9 @@
-"""`tracks.sqlite`: one video's result. `docs/results.md` describes the tables."""
+"""Reading and writing the frames, masks, tracks and corrections of one video's result."""
 
 import json
 import sqlite3
-import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -17,89 +16,50 @@ from masklet.errors import MaskletError
 from masklet.files import replacing
 from masklet.ledger import Correction, Ledger, Span, attribution
 from masklet.masks import Rle
+from masklet.store.connection import Connection
+from masklet.store.schema import TRACK_EXTENTS
 from masklet.tracks import Origin, Row, Track, Tracks, VideoInfo, length_weighted
 from masklet.windows import Pieces, Window
 
-FILE_NAME = "tracks.sqlite"
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"mskl")
-
-_SCHEMA = f"""
-BEGIN;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE frames (
-    frame INTEGER PRIMARY KEY, number INTEGER NOT NULL, time REAL NOT NULL, shot INTEGER NOT NULL, name TEXT,
-    stamp REAL
-);
-CREATE TABLE masks (
-    frame INTEGER NOT NULL, tracklet INTEGER NOT NULL, counts TEXT NOT NULL, score REAL NOT NULL,
-    origin TEXT NOT NULL, PRIMARY KEY (frame, tracklet)
-);
-CREATE INDEX masks_by_tracklet ON masks (tracklet, frame);
-CREATE TABLE tracklets (tracklet INTEGER PRIMARY KEY, summary BLOB NOT NULL);
-CREATE TABLE tracks (
-    track INTEGER PRIMARY KEY, label TEXT NOT NULL, confidence REAL NOT NULL, first_frame INTEGER NOT NULL,
-    last_frame INTEGER NOT NULL, num_frames INTEGER NOT NULL, scores TEXT NOT NULL
-);
-CREATE TABLE spans (
-    track INTEGER NOT NULL, tracklet INTEGER NOT NULL, first_frame INTEGER NOT NULL,
-    last_frame INTEGER NOT NULL, strength REAL, PRIMARY KEY (tracklet, first_frame)
-);
-CREATE TABLE corrections (
-    step INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, track INTEGER NOT NULL,
-    other INTEGER NOT NULL, frame INTEGER NOT NULL, label TEXT NOT NULL
-);
-COMMIT;
-"""
 _BATCH = 256  # frames are read this many at a time, so that a slow reader never holds up a correction
 
 
 class Store:
-    """An open result. Whatever SQLite raises, such as a full disk, becomes a `MaskletError`."""
+    """An open result."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        with self._explained():
-            # From Python 3.12, threads that share a cached statement garble each other's rows.
-            self._db = sqlite3.connect(path or "", check_same_thread=False, cached_statements=0)
-        self.close = weakref.finalize(self, self._db.close)
+    def __init__(self, connection: Connection) -> None:
+        self.path, self._connection = connection.path, connection
+        self.close, self.verify, self._query = connection.close, connection.verify, connection.query
 
     @classmethod
     def open(cls, path: Path) -> "Store":
-        store = cls(path)
-        ((application, version),) = store._query("SELECT * FROM pragma_application_id, pragma_user_version")
-        if application != _APPLICATION_ID:
-            raise MaskletError(f"{path} is not a masklet result")
-        if version > FORMAT_VERSION:
-            raise MaskletError(f"{path} has format version {version}: it needs a newer masklet")
-        return store
+        return cls(Connection.open(path))
 
     @classmethod
     def create(cls, path: Path | None, meta: Mapping[str, Any]) -> "Store":
         """With no path it is a temporary file, which SQLite deletes once nothing refers to the store."""
         if path is None:
-            return cls(None)._initialise(meta)
-        with replacing(path) as scratch:
-            cls(scratch)._initialise(meta).close()
-        return cls(path)
+            store = cls(Connection.create(None))
+            store.update(**meta)
+            return store
+        with replacing(path) as scratch, closing(cls(Connection.create(scratch))) as store:
+            store.update(**meta)
+        return cls.open(path)
 
-    def _initialise(self, meta: Mapping[str, Any]) -> "Store":
-        with self._explained():
-            self._db.executescript(_SCHEMA)
-        self.update(**meta)
-        return self
+    def refreshed(self) -> "Store":
+        """Return this store, or open it anew if another program has changed or replaced its file."""
+        return self if self.path is None or self._connection.is_current else Store.open(self.path)
 
     @property
     def meta(self) -> dict[str, Any]:
-        return {key: json.loads(value) for key, value in self._query("SELECT key, value FROM meta")}
+        return {key: json.loads(value) for key, value in self._connection.meta().items()}
 
     @property
     def complete(self) -> bool:
         return self.meta.get("complete", False)
 
     def check_complete(self) -> None:
+        self.verify()
         if not self.complete:
             raise MaskletError(f"{self.path} is unfinished: run the same command again to complete it")
 
@@ -146,18 +106,24 @@ class Store:
                 yield Row(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
 
     def update(self, **meta: Any) -> None:
-        with self._explained(), self._db:
-            self._set(meta)
+        with self._connection.transaction() as db:
+            _set_meta(db, meta)
 
     def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
         """All of a window or none of it, so that a killed run can go on from the last one."""
         frames = [(s.index, s.number, s.time, window.shot, s.name, s.stamp) for s in window.stills]
-        with self._explained(), self._db:
-            self._db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", frames)
-            self._db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
-            self.add_masks(pieces, **meta)
+        with self._connection.transaction() as db:
+            db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", frames)
+            db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
+            self._insert_masks(db, pieces)
+            _set_meta(db, meta)
 
     def add_masks(self, pieces: Pieces, **meta: Any) -> None:
+        with self._connection.transaction() as db:
+            self._insert_masks(db, pieces)
+            _set_meta(db, meta)
+
+    def _insert_masks(self, db: sqlite3.Connection, pieces: Pieces) -> None:
         """A method sees square pixels, so its masks are fitted to the video's own."""
         masks = sorted(
             (sighting.frame, tracklet, mask.encode().counts, sighting.score, sighting.origin.value)
@@ -165,34 +131,31 @@ class Store:
             for sighting in piece
             if (mask := sighting.mask.resized(self.shape)).area
         )
-        with self._explained(), self._db:
-            self._db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
-            self._set(meta)
+        db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
 
     def finish(self, tracks: Iterable[Track], spans: Iterable[Span], **meta: Any) -> None:
         """Each track's frames are found here, since a span may have frames where its object is hidden."""
         described = {t.id: (t.label, t.confidence, json.dumps(t.scores)) for t in tracks}
-        extents = """
-            SELECT track, min(frame), max(frame), count(*) FROM spans CROSS JOIN masks USING (tracklet)
-            WHERE frame BETWEEN first_frame AND last_frame GROUP BY track
-        """
-        with self._explained(), self._db:
-            self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", spans)
-            rows = [(*extent, *described[extent[0]]) for extent in self._query(extents)]
-            self._db.executemany("INSERT INTO tracks VALUES (?1, ?5, ?6, ?2, ?3, ?4, ?7)", rows)
-            self._set(meta | {"complete": True, "state": None})
+        stored_spans = [(s.track, s.tracklet, s.first_frame, s.last_frame, s.strength) for s in spans]
+        with self._connection.transaction() as db:
+            db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", stored_spans)
+            rows = [(*extent, *described[extent[0]]) for extent in db.execute(TRACK_EXTENTS)]
+            db.executemany("INSERT INTO tracks VALUES (?1, ?5, ?6, ?2, ?3, ?4, ?7)", rows)
+            _set_meta(db, meta | {"complete": True, "state": None})
 
     def corrections(self) -> list[Correction]:
-        return [Correction(*row) for row in self._query("SELECT * FROM corrections ORDER BY step")]
+        query = "SELECT step, kind, track, other, frame, label FROM corrections ORDER BY step"
+        return [Correction(*row) for row in self._query(query)]
 
     def add_correction(self, correction: Correction) -> None:
         """It is given the next step."""
-        with self._explained(), self._db:
-            self._db.execute("INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?)", correction[1:])
+        values = correction.kind, correction.track, correction.other, correction.frame, correction.label
+        with self._connection.transaction() as db:
+            db.execute("INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?)", values)
 
     def remove_correction(self, step: int) -> None:
-        with self._explained(), self._db:
-            self._db.execute("DELETE FROM corrections WHERE step = ?", [step])
+        with self._connection.transaction() as db:
+            db.execute("DELETE FROM corrections WHERE step = ?", [step])
 
     def ledger(self, corrected: bool = True) -> Ledger:
         """The method's own tracks, with the user's corrections replayed on them."""
@@ -241,16 +204,8 @@ class Store:
         classes = dict.fromkeys([*meta["classes"], *(track.label for track in table)])
         return Tracks(video, list(classes), table, lambda start, stop: owned(self.rows(start, stop)))
 
-    def _set(self, meta: Mapping[str, Any]) -> None:
-        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", ((k, json.dumps(v)) for k, v in meta.items()))
 
-    def _query(self, query: str, *values: Any) -> Iterator[Any]:
-        with self._explained():
-            yield from self._db.execute(query, values)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise MaskletError(f"cannot use {self.path or 'the temporary result'}: {error}") from error
+def _set_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
+    db.executemany(
+        "REPLACE INTO meta VALUES (?, ?)", ((key, json.dumps(value)) for key, value in meta.items())
+    )
