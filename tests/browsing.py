@@ -14,9 +14,10 @@ _FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.
 
 
 @contextmanager
-def served(*arguments):
+def served(*arguments, browser=False):
     """Gives the page's address."""
-    command = [sys.executable, "-m", "masklet", "view", *map(str, arguments), "--no-browser"]
+    command = [sys.executable, "-m", "masklet", "view", *map(str, arguments)]
+    command.append("--browser" if browser else "--no-browser")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().strip()

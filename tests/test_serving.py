@@ -1,18 +1,23 @@
 """The viewer's server, without a browser."""
 
 import json
+import mimetypes
 import socket
+import threading
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
+import uvicorn
 
 import masklet
 from masklet.store import Store
 from masklet.video import files, open_video
 from masklet.video.seeking import Seeker
+from masklet.viewer.serving import application
 from masklet.viewer.showing import Shown
 from tests import scenes
 from tests.browsing import served
@@ -35,9 +40,15 @@ def address(tmp_path_factory):
 
 
 def ask(address, path, body=None, **headers):
+    """The path is taken from the page's own, which holds the token."""
     connection = HTTPConnection(address.netloc)
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    connection.request("POST" if body else "GET", path, body, {"content-type": "application/json"} | headers)
+    connection.request(
+        "POST" if body else "GET",
+        address.path.rstrip("/") + path,
+        body,
+        {"content-type": "application/json"} | headers,
+    )
     with connection.getresponse() as response:
         return response.status, response.read()
 
@@ -46,6 +57,42 @@ def test_it_listens_on_loopback_alone(address):
     assert address.hostname == "127.0.0.1"
     with pytest.raises(OSError, match=r"refused|timed out|assign"):
         socket.create_connection(("127.0.0.2", address.port), 1)
+
+
+def test_nothing_is_served_or_corrected_without_the_token(address):
+    table = ask(address, "/api/0/table")[1]
+    delete = json.dumps({"revision": json.loads(table)["revision"], "kind": "delete", "track": 1})
+    token = address.path.strip("/")
+    for wrong in ("", f"/{token[:-1]}", f"/{token}x", f"/{token.swapcase()}", f"/x/{token}", "/%ff%C3%A9"):
+        stranger = address._replace(path=wrong)
+        answers = {ask(stranger, path) for path in ("/", "/main.js", "/api/names", "/api/0/frame/0")}
+        answers.add(ask(stranger, "/api/0/corrections", delete))
+        assert answers == {(403, b"Open the whole address that masklet view printed.")}
+    assert ask(address, "/api/0/table")[1] == table
+
+
+def test_the_pages_files_have_their_media_types_whatever_the_system_says(monkeypatch):
+    mimetypes.init()
+    for suffix in (".html", ".css", ".js", ".svg"):
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    expected = {
+        "": "text/html",
+        "style.css": "text/css",
+        "main.js": "text/javascript",
+        "icon.svg": "image/svg+xml",
+    }
+    server = uvicorn.Server(uvicorn.Config(application({}, {}, "token"), log_config=None, lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        page = f"http://127.0.0.1:{listener.getsockname()[1]}/token/"
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            for name, media_type in expected.items():
+                with build_opener(ProxyHandler({})).open(page + name) as response:
+                    assert response.headers.get_content_type() == media_type
+                    assert response.headers["referrer-policy"] == "no-referrer"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @pytest.mark.parametrize("path", ["/main.js", "/api/0/frame/0"])

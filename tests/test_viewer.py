@@ -2,8 +2,10 @@
 
 import csv
 import io
+import os
 import re
 from pathlib import Path
+from urllib.request import url2pathname
 
 import numpy as np
 import pytest
@@ -53,6 +55,28 @@ def street(page):
         page.goto(address)
         at_frame(page, 0)
         yield page
+
+
+def test_the_browser_is_started_on_a_private_file_that_leads_to_the_page(browser, monkeypatch):
+    masklet.run(save(Path("a.mp4"), FRAMES[:3]), "out", overlay=False)
+    os.mkfifo("arguments")
+    Path("browser").write_text('#!/bin/sh\necho "$@" > arguments\n')
+    Path("browser").chmod(0o700)
+    monkeypatch.setenv("BROWSER", str(Path("browser").absolute()))
+    with served("out", browser=True) as address:
+        argument = Path("arguments").read_text().strip()
+        assert argument.startswith("file:")
+        assert address.split("/")[3] not in argument
+        file = Path(url2pathname(argument.removeprefix("file://")))
+        assert file.parent.stat().st_mode & 0o077 == 0
+        tab = browser.new_page()
+        tab.goto(argument, wait_until="commit")
+        at_frame(tab, 0)
+        assert tab.url == address
+        tab.close()
+    assert not file.exists()
+    with served("out") as later:
+        assert later.split("/")[3] != address.split("/")[3]
 
 
 def at_frame(page, number):

@@ -1,14 +1,16 @@
-"""The server. It listens on loopback, answers only its own page, and takes no path from a request."""
+"""The viewer's server. It listens on loopback, and serves nothing to a request without its token."""
 
 import json
 import logging
+import secrets
 import socket
 import threading
 import webbrowser
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -19,7 +21,6 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from masklet.editing import find_results
@@ -33,9 +34,13 @@ log = logging.getLogger(__name__)
 
 _HOSTS = "127.0.0.1", "localhost"
 _MAX_BODY = 10_000
+_PAGE = Path(__file__).with_name("page")
+# Not from `mimetypes`, which obeys the Windows registry, where .js may be text/plain.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob:; frame-ancestors 'none'",
     "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",  # the address holds the token
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",  # footage stays out of the browser's cache on disk
 }
@@ -54,21 +59,36 @@ def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathL
         raise MaskletError(f"cannot listen on port {port}: choose another, or leave --port out") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
     shown = {name: Shown(path) for name, path in stores.items()}
+    token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        application(stores, shown), log_config=None, log_level="error", lifespan="off", ws="none"
+        application(stores, shown, token), log_config=None, log_level="error", lifespan="off", ws="none"
     )
-    print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
-    log.info("Corrections are saved as you make them. Ctrl-C stops the server.")
-    if browser:
-        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-    with listener, suppress(KeyboardInterrupt):
+    with listener, suppress(KeyboardInterrupt), ExitStack() as stack:
+        print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/", flush=True)
+        log.info("Corrections are saved as you make them. Ctrl-C stops the server.")
+        if browser:
+            redirect = stack.enter_context(_redirect_file(address))
+            threading.Thread(target=webbrowser.open, args=[redirect.as_uri()], daemon=True).start()
         uvicorn.Server(config).run([listener])
     for each in shown.values():
         each.close()
 
 
-def application(stores: Mapping[str, Path], shown: Mapping[str, Shown]) -> Starlette:
-    """A request names a video by its place in the list."""
+@contextmanager
+def _redirect_file(address: str) -> Iterator[Path]:
+    """Write a page that leads to `address`, in a temporary folder that only this user can read.
+
+    The browser is started on this file, because other users can see the browser's command line.
+    """
+    with TemporaryDirectory(prefix="masklet-") as folder:
+        path = Path(folder, "open.html")
+        page = f'<!doctype html><meta http-equiv="refresh" content="0; url={address}">'
+        path.write_text(f'{page}<a href="{address}">Open masklet</a>', encoding="utf-8")
+        yield path
+
+
+def application(stores: Mapping[str, Path], shown: Mapping[str, Shown], token: str) -> Starlette:
+    """Build the web application, under `/token/`. A request names a video by its place in the list."""
     videos = list(shown.values())
 
     def answer(request: Request, read: Callable[..., Any], *more: Any) -> Response:
@@ -105,10 +125,19 @@ def application(stores: Mapping[str, Path], shown: Mapping[str, Shown]) -> Starl
         route("frame/{index:int}", Shown.frame),
         route("thumbnail/{id:int}", Shown.thumbnail),
         Route("/api/{place:int}/corrections", correct, methods=["POST"]),
-        Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
+        _file_route("/", _PAGE / "index.html"),
+        *(_file_route(f"/{file.name}", file) for file in _PAGE.iterdir() if file.suffix in _MEDIA_TYPES),
     ]
     handlers = {MaskletError: refuse, OSError: refuse}
-    return Starlette(routes=routes, middleware=[Middleware(_OwnPageOnly)], exception_handlers=handlers)
+    return Starlette(
+        routes=[Mount(f"/{token}", routes=routes)],
+        middleware=[Middleware(_AccessControl, token)],
+        exception_handlers=handlers,
+    )
+
+
+def _file_route(path: str, file: Path) -> Route:
+    return Route(path, lambda _: Response(file.read_bytes(), media_type=_MEDIA_TYPES[file.suffix]))
 
 
 def _json(value: Any) -> Response:
@@ -130,28 +159,35 @@ def _listed(name: str, path: Path) -> dict[str, Any]:
     }
 
 
-class _OwnPageOnly:
-    """Another site may make a browser send us requests, or point a name of its own at this machine."""
+class _AccessControl:
+    """Middleware that refuses a request unless its path starts with the token and it is from our own page.
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    Another site may make a browser send us requests, or point a name of its own at this machine.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        host = headers.get("host", "")
-        own = host.partition(":")[0] in _HOSTS and headers.get("origin", f"http://{host}") == f"http://{host}"
-        embedded = (
-            headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and scope["path"] != "/"
-        )
-
-        async def guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        app = (
-            self._app
-            if own and not embedded
-            else PlainTextResponse("Only masklet's own page is served.", 403)
-        )
-        await app(scope, receive, guarded)
+        refusal = PlainTextResponse("Open the whole address that masklet view printed.", 403)
+        app = self._app if self._is_allowed(scope) else refusal
+        await app(scope, receive, send_with_headers)
+
+    def _is_allowed(self, scope: Scope) -> bool:
+        token, _, path = scope["path"].removeprefix("/").partition("/")
+        if not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
+            return False
+        headers = Headers(scope=scope)
+        host = headers.get("host", "")
+        if (
+            host.partition(":")[0] not in _HOSTS
+            or headers.get("origin", f"http://{host}") != f"http://{host}"
+        ):
+            return False
+        # A link from elsewhere, such as the redirect file, may lead to the page itself and nothing else.
+        return not path or headers.get("sec-fetch-site", "none") in ("none", "same-origin")

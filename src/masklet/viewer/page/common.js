@@ -33,7 +33,8 @@ export function indexAt(times, time) {
 /** A picture as a Blob, anything else as JSON. A refusal is thrown with the server's reason. */
 export async function request(path, body) {
   const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, options).catch(() => {
+  // Under the page's own policy, no-referrer, a browser may send "Origin: null", which the server refuses.
+  const response = await fetch(`api/${path}`, { ...options, referrerPolicy: "same-origin" }).catch(() => {
     throw new Error("The server has stopped. Start masklet view again.");
   });
   if (!response.ok) throw new Error(await response.text());
