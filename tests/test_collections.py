@@ -56,6 +56,17 @@ def test_a_folder_loads_once_skips_what_is_done_and_sums_up(cli, clips, monkeypa
     assert messages.endswith("1 of 5 videos failed: bad\n")
 
 
+def test_a_name_outside_the_outputs_code_page_does_not_end_a_batch(monkeypatch):
+    Path("clips").mkdir()
+    for name in ("東京", "高雄"):
+        save(Path(f"clips/{name}.mp4"), walk("red", range(20, 60, 4)))
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    process = toy_command.start("run", "clips", "-o", "out", "--no-overlay")
+    out, _ = process.communicate()
+    assert (process.returncode, out.startswith(r"\u6771\u4eac: 1 person")) == (0, True)
+    assert out.endswith("2 videos: 2 tracked, 0 finished already, 0 failed\n")
+
+
 def test_even_a_fault_of_ours_stops_no_other_video(clips, monkeypatch):
     embed = scenes.Embedder.__call__
     monkeypatch.setattr(scenes.Embedder, "__call__", lambda *a: [embed(*a)][int(embed(*a).argmax() == 2)])

@@ -31,6 +31,8 @@ app.command()(teaching.finetune)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is one line on standard error."""
+    # A redirected output on Windows has a code page, which a file's name may not fit.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("masklet")
     log.setLevel(logging.INFO)
     log.addHandler(handler := MessageHandler())
