@@ -1,13 +1,17 @@
 """Streams, from servers on loopback, and the iterator."""
 
 import io
+import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 import traceback
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import av
 import pytest
@@ -16,7 +20,7 @@ from PIL import Image
 import masklet
 from masklet import MaskletError
 from masklet.store import Store
-from masklet.video import Feed, live
+from masklet.video import Feed, buffering
 from tests import scenes, toy_command
 from tests.builders import contents
 from tests.footage import encode
@@ -34,7 +38,10 @@ class Camera(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         name = self.path[1:].partition("?")[0]
-        allowed = self.headers["Authorization"] == f"Basic {b64encode(f'me:{SECRET}'.encode()).decode()}"
+        allowed = (
+            self.headers["Authorization"]
+            == f"Basic {b64encode(f'me:{self.server.password}'.encode()).decode()}"
+        )
         self.send_response(401 if "locked" in self.path and not allowed else 200)
         self.send_header("WWW-Authenticate", 'Basic realm="camera"')
         if name == "jpegs":
@@ -62,6 +69,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
         server.requests, server.over, server.host = [], threading.Event(), f"127.0.0.1:{server.server_port}"
+        server.password = SECRET
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield server
         server.over.set()
@@ -110,7 +118,7 @@ def test_a_garbled_stretch_does_not_end_a_stream(server):
 
 
 def test_a_file_on_a_server_is_waited_for(server, monkeypatch):
-    monkeypatch.setattr(live, "_MAX_FRAMES", 4)
+    monkeypatch.setattr(buffering, "_MAX_FRAMES", 4)
     encode("a.mp4", WALK, container={"movflags": "+faststart"})
     assert contents(masklet.run(f"http://{server.host}/a.mp4")) == contents(masklet.run("a.mp4"))
 
@@ -157,11 +165,48 @@ def test_the_next_run_finishes_what_a_killed_one_left(server):
     assert [len(tracks) for tracks in masklet.load_all("out").values()] == [1, 1]
 
 
-def test_a_stream_that_stalls_keeps_its_tracks_and_fails(server, cli, monkeypatch):
-    monkeypatch.setattr(live, "TIMEOUT_SECONDS", 1.0)
-    encode("a.ts", WALK)
-    status, _, messages = cli("run", f"http://{server.host}/a.ts?stall", "-o", "out")
-    assert (status, "broke off" in messages, len(masklet.load("out"))) == (1, True, 1)
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_does_not_wait_for_a_stalled_stream(server, presses):
+    """The stream would stay stalled for an hour."""
+    encode("a.ts", WALK[:15], options={"tune": "zerolatency"})
+    patient = "import runpy, masklet.video.live as live; live.TIMEOUT_SECONDS = 3600; "
+    program = patient + "runpy.run_module('tests.toy_command', run_name='__main__')"
+    command = [sys.executable, "-c", program, "run", f"http://{server.host}/a.ts?stall", "-o", "out"]
+    process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(toy_command.ROOT)})
+    try:
+        assert first_window_stored()
+        time.sleep(2)  # until the frames have run out
+        for _ in range(presses):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.1)
+        assert process.wait(60) in ((0,) if presses == 1 else (0, 130, -signal.SIGINT))
+    finally:
+        process.kill()
+    assert len(masklet.load("out")) == 1
+
+
+@pytest.mark.parametrize(
+    "address", ["me@{host}/a.ts?locked", "me:{{password}}@{host}/a.ts?locked&pwd={{password}}"]
+)
+def test_a_password_of_any_characters_comes_from_the_environment(server, cli, monkeypatch, address):
+    server.password = f"{SECRET}:/?#@&%41+ é"
+    monkeypatch.setenv("MASKLET_STREAM_PASSWORD", server.password)
+    encode("a.ts", WALK[:8])
+    status, *said = cli("run", "http://" + address.format(host=server.host), "-o", "out")
+    written = [str(path).encode() + path.read_bytes() for path in Path().glob("out/*/*")]
+    assert (status, len(written)) == (0, 4)
+    assert not any(SECRET.encode() in each for each in [*written, "".join(said).encode()])
+    if "pwd" in address:
+        assert unquote(server.requests[0].split("&")[1]) == f"pwd={server.password}"
+
+
+def test_the_environments_password_goes_only_where_the_address_asks_for_it(cli, monkeypatch):
+    monkeypatch.setenv("MASKLET_STREAM_PASSWORD", SECRET)
+    for address in ("rtsp://127.0.0.1/a", "rtsp://me:own@127.0.0.1/a"):
+        assert Feed.named(address).address == address
+    monkeypatch.delenv("MASKLET_STREAM_PASSWORD")
+    status, _, messages = cli("run", "rtsp://127.0.0.1/a?pwd={password}", "-o", "out")
+    assert (status, "MASKLET_STREAM_PASSWORD is not set" in messages) == (1, True)
 
 
 def test_a_password_is_used_but_never_shown_or_stored(server, cli):

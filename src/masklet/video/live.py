@@ -1,31 +1,31 @@
-"""Cameras and streams, which go on whether or not we keep up."""
+"""Cameras and streams, which go on whether or not we keep up, and are reconnected if they break off."""
 
 import errno
+import logging
+import math
 import re
 import secrets
-import ssl
 import sys
-import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.format import Flags
 
 from masklet.errors import MaskletError
 from masklet.video import decoding
+from masklet.video.buffering import FrameBuffer
+from masklet.video.connecting import StreamGoneError, connect, origin, with_password
 from masklet.video.entries import DamagedVideoError, Entry
 
-_SCHEMES = ("http", "https", "rtmp", "rtmps", "rtp", "rtsp", "rtsps", "srt", "tcp", "udp")
-_PROTOCOLS = ",".join(
-    [*_SCHEMES, "crypto", "httpproxy", "srtp", "tls"]
-)  # not "file": a playlist may not read ours
+log = logging.getLogger(__name__)
+
 _CAMERAS = {
     "linux": ("v4l2", "/dev/video{}"),
     "darwin": ("avfoundation", "{}"),
@@ -33,11 +33,10 @@ _CAMERAS = {
 }
 
 TIMEOUT_SECONDS = 10.0
-_GATHER_SECONDS = 0.5  # a batch has this much video, unless more is waiting
-_WORK_SECONDS = 1.0  # and as many of its frames as take about this long
-_STALE_SECONDS = 2.0
-_MAX_FRAMES, _MAX_PIXELS = 48, 2**28  # of a batch, and of all that wait
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 15.0
 _HASTE = 1.1  # frames that come in a burst are let through this much faster than they were filmed
+_CLOCK_FRAMES = 64  # the latest frames, whose arrivals tie the stream's clock to ours
+_REMEMBERED_FRAMES = 3000  # more than the three segments with which a live HLS stream starts
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Feed:
         if not isinstance(source, str):
             return None
         if re.match(r"[A-Za-z][\w+.-]+://", source):
-            return cls(_origin(source), source)
+            return cls(origin(source), with_password(source))
         if camera := re.fullmatch(r"/dev/video(\d+)" if Path(source).exists() else r"camera:(.+)", source):
             format, pattern = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
             return cls(f"camera:{camera[1]}", pattern.format(camera[1]), format)
@@ -66,68 +65,155 @@ class Feed:
         place = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
         return f"{place}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
-    def entries(self) -> Iterator[Entry]:
-        """A file on a server has a duration, and waits for us. Anything else is live."""
-        with self._open() as container:
-            seconds, reached = 0 if self.format else (container.duration or 0) / av.time_base, 0.0
-            entries = decoding.entries(container, self.public, lossy=not seconds)
-            if not seconds:
-                stream = decoding.video_stream(container, self.public)
-                timeless = container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
-                room = max(_MAX_PIXELS // max(stream.width * stream.height, 1), 1)
-                entries = iter(_Buffer(_as_they_come(entries) if timeless else _paced(entries), room))
+    def entries(self, end: float = math.inf) -> Iterator[Entry]:
+        """Yield the frames until the source ends. An outage is waited out, but not past `end` seconds."""
+        return iter(FrameBuffer(lambda buffer: _Receiver(self, buffer).run(end)))
+
+
+class _Timeline:
+    """Gives the frames of successive connections rising numbers, and times that include the outages."""
+
+    def __init__(self) -> None:
+        self.num_frames = 0
+        self.last_time = 0.0
+        self._offset = 0.0
+        self._origins: deque[float] = deque(maxlen=_CLOCK_FRAMES)
+
+    def now(self) -> float:
+        """Return the time of a frame that is filmed now, judged by the recent frame that was least late."""
+        return time.monotonic() - min(self._origins)
+
+    def resume(self, first: Entry) -> float:
+        """Start a later connection at its first frame, and return the gap in seconds."""
+        start = max(self.now(), self.last_time + 1e-3)
+        self._offset = start - first.time
+        self._origins.clear()
+        return start - self.last_time
+
+    def place(self, entry: Entry) -> Entry:
+        """Return a frame that has just arrived, with its number and time in the whole recording."""
+        self.last_time = entry.time + self._offset
+        self._origins.append(time.monotonic() - self.last_time)
+        self.num_frames += 1
+        return entry._replace(number=self.num_frames - 1, time=self.last_time)
+
+
+class _Receiver:
+    """Reads a feed into a buffer, over as many connections as it takes."""
+
+    def __init__(self, feed: Feed, buffer: FrameBuffer) -> None:
+        self._feed, self._buffer = feed, buffer
+        self._timeline = _Timeline()
+        self._format = ""  # the demuxer of the first connection
+        self._first_frame: tuple[float | None, int] | None = None  # the last connection's: stamp and checksum
+        self._stamps: deque[float | None] = deque(maxlen=_REMEMBERED_FRAMES)
+
+    def run(self, end: float) -> None:
+        """Receive until the feed ends. A failure is retried, unless it precedes the first frame."""
+        delay, hung_up, last_warning = _FIRST_RETRY_SECONDS, False, ""
+        while True:
+            frames_before = self._timeline.num_frames
             try:
-                for entry in entries:
-                    reached = entry.time
-                    yield entry
-            except DamagedVideoError as error:
-                # To FFmpeg it is a fault if a server that stated no length ends by closing the connection.
-                if self.format or getattr(error.__cause__, "errno", 0) != errno.EIO or reached < seconds - 1:
-                    raise DamagedVideoError(str(error).replace("is damaged", "broke off")) from None
-            finally:
-                entries.close()  # type: ignore[attr-defined]
+                if self._receive(hung_up):
+                    return
+                hung_up, warning = True, ""
+            except MaskletError as error:
+                if not self._timeline.num_frames:
+                    raise
+                hung_up, warning = False, str(error)
+            if self._timeline.num_frames > frames_before:
+                delay, last_warning = _FIRST_RETRY_SECONDS, ""
+            if warning and warning != last_warning:
+                log.warning("%s; trying to reconnect", last_warning := warning)
+            self._buffer.sleep(min(delay, max(end - self._timeline.now(), 0)))
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+            if self._timeline.now() >= end:
+                log.warning("%s sent nothing after %.1f s", self._feed.public, self._timeline.last_time)
+                return
 
-    def _open(self) -> InputContainer:
-        options = {"protocol_whitelist": _PROTOCOLS, "analyzeduration": "500000", "rtsp_flags": "prefer_tcp"}
-        options |= {"tls_verify": "1"} | (
-            {"ca_file": file} if (file := ssl.get_default_verify_paths().cafile) else {}
-        )
-        if self.format == "avfoundation":
-            options["framerate"] = "30"  # few cameras offer its default of 29.97
+    def _receive(self, hung_up: bool) -> bool:
+        """Read one connection. Return True if the feed has ended, and raise if it has broken off.
+
+        False means that the server hung up without saying which. The next connection, for which
+        `hung_up` is set, decides: the feed has ended if it is gone or starts over from the same frame.
+        """
+        feed = self._feed
         try:
-            return av.open(
-                self.address,
-                format=self.format,
-                options=dict(decoding.BOUNDED),
-                container_options=options,
-                timeout=TIMEOUT_SECONDS,
-                metadata_errors="replace",
+            container = connect(feed.address, feed.format, feed.public, TIMEOUT_SECONDS)
+        except StreamGoneError:
+            if hung_up and self._format != "hls":
+                return True
+            raise
+        with container:
+            self._format = self._format or container.format.name
+            seconds = 0 if feed.format else (container.duration or 0) / av.time_base
+            if seconds and not self._timeline.num_frames:
+                self._read_file(container, seconds)
+                return True
+            if seconds and self._format == "hls":  # its playlist has gained an end
+                return True
+            try:
+                is_replay = not self._read_live(container, hung_up)
+                if is_replay:
+                    return True
+            except DamagedVideoError as error:
+                if _is_hang_up(error) and not self._is_camera and self._format != "mpjpeg":
+                    return False
+                raise self._broke_off() from None
+        if self._is_camera:
+            raise self._broke_off()
+        return self._format != "hls"  # FFmpeg reports a playlist that can't be reloaded as an end
+
+    @property
+    def _is_camera(self) -> bool:
+        """Whether it is of a kind for which FFmpeg can't tell an end from a lost connection."""
+        return bool(self._feed.format) or self._feed.public.startswith(("rtsp", "rtp", "udp"))
+
+    def _broke_off(self) -> MaskletError:
+        return MaskletError(f"{self._feed.public} broke off at {self._timeline.last_time:.1f} s")
+
+    def _read_file(self, container: InputContainer, seconds: float) -> None:
+        """Read every frame of a file on a server, which has a duration and waits for us."""
+        reached, step = 0.0, 0.0
+        try:
+            for entry in decoding.entries(container, self._feed.public):
+                reached, step = entry.time, entry.time - reached
+                self._buffer.put(entry)
+        except DamagedVideoError as error:
+            if not _is_hang_up(error) or reached < seconds - 1:
+                raise DamagedVideoError(str(error).replace("is damaged", "broke off")) from None
+        if self._format == "hls" and reached + step < seconds - 1:  # FFmpeg skips what it can't open
+            raise DamagedVideoError(
+                f"{self._feed.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
+                "some segments are missing, or are not plain http"
             )
-        except av.ExitError:
-            cause = f"no answer in {TIMEOUT_SECONDS:g} s"
-        except av.FFmpegError as error:
-            cause = str(error.strerror)
-        raise MaskletError(
-            f"cannot open {self.public}: {cause}"
-        )  # out here, so that no cause has the address
+
+    def _read_live(self, container: InputContainer, hung_up: bool) -> bool:
+        """Read a live connection's frames. Return False, with none read, if they repeat the last one's."""
+        stream = decoding.video_stream(container, self._feed.public)
+        entries = decoding.entries(container, self._feed.public, lossy=True)
+        if self._format == "hls":  # it starts some segments back
+            entries = dropwhile(lambda entry: entry.stamp in self._stamps, entries)
+        timeless = container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
+        for index, entry in enumerate(_as_they_come(entries) if timeless else _paced(entries)):
+            if index == 0:
+                previous, self._first_frame = (
+                    self._first_frame,
+                    (entry.stamp, zlib.crc32(entry.picture().data)),
+                )
+                if hung_up and self._first_frame == previous:
+                    return False
+                if self._timeline.num_frames:
+                    gap = self._timeline.resume(entry)
+                    log.warning("Reconnected to %s, after a gap of %.1f s", self._feed.public, gap)
+            self._stamps.append(entry.stamp)
+            self._buffer.put_live(self._timeline.place(entry), stream.width * stream.height)
+        return True
 
 
-def _origin(address: str) -> str:
-    """The scheme, host and port. Cameras take passwords in the path and the query too."""
-    try:
-        parts = urlsplit(address)
-        port = f":{parts.port}" if parts.port else ""
-    except ValueError:
-        parts = None
-    if (
-        not parts
-        or not parts.hostname
-        or (":" in parts.netloc and "@" in (parts.path or parts.query) + parts.fragment)
-    ):
-        raise MaskletError("that address is malformed; in a password, write / ? # @ as %2F %3F %23 %40")
-    if parts.scheme not in _SCHEMES or not address.startswith(parts.scheme):
-        raise MaskletError(f"an address must start with one of {', '.join(_SCHEMES)}")
-    return f"{parts.scheme}://{parts.hostname}{port}"
+def _is_hang_up(error: DamagedVideoError) -> bool:
+    """Return whether the server closed a connection whose length it had not stated, or had not reached."""
+    return getattr(error.__cause__, "errno", 0) == errno.EIO
 
 
 def _as_they_come(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -144,57 +230,3 @@ def _paced(entries: Iterator[Entry]) -> Iterator[Entry]:
         time.sleep(due - now)
         filmed = entry.time
         yield entry
-
-
-class _Buffer:
-    """Decodes on a thread of its own, and hands over batches that are thinned to what the reader can take."""
-
-    def __init__(self, entries: Iterator[Entry], room: int) -> None:
-        self._entries = entries
-        self._waiting: deque[Entry] = deque(maxlen=room)
-        self._changed = threading.Condition()
-        self._over = False
-        self._fault: Exception | None = None
-
-    def __iter__(self) -> Iterator[Entry]:
-        (thread := threading.Thread(target=self._fill, daemon=True)).start()
-        most = _MAX_FRAMES // 4
-        try:
-            while batch := self._take():
-                places = np.linspace(len(batch) - 1, 0, min(most, len(batch))).round().astype(int)[::-1]
-                start = time.monotonic()
-                yield from (batch[place] for place in places[:-1])
-                yield batch[-1]._replace(latest=True)
-                affordable = len(places) * _WORK_SECONDS / max(time.monotonic() - start, 1e-3)
-                most = int(np.clip(affordable, 1, _MAX_FRAMES))
-            if self._fault:
-                raise self._fault
-        finally:
-            self._over = True
-            thread.join()
-
-    def _take(self) -> list[Entry]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._over or self._waiting)
-            if self._waiting:
-                waited = self._waiting[-1].time - self._waiting[0].time
-                self._changed.wait_for(lambda: self._over, _GATHER_SECONDS - waited)
-            batch = list(self._waiting)
-            self._waiting.clear()
-        return batch
-
-    def _fill(self) -> None:
-        try:
-            for entry in self._entries:
-                if self._over:
-                    break
-                with self._changed:
-                    self._waiting.append(entry)
-                    while entry.time - self._waiting[0].time > _STALE_SECONDS:
-                        self._waiting.popleft()
-                    self._changed.notify()
-        except Exception as error:
-            self._fault = error
-        with self._changed:
-            self._over = True
-            self._changed.notify()

@@ -109,7 +109,7 @@ def open_video(
 ) -> Video:
     """`fps` gives the rate of frames that have none, and overrides a file's own times."""
     check_times(fps, start, end)
-    video, seconds = _whole(source)
+    video, seconds = _whole(source, end or math.inf)
     if fps or seconds is None:
         seconds = video.num_frames_hint and video.num_frames_hint / (fps or DEFAULT_FPS)
     if fps:
@@ -122,10 +122,10 @@ def open_video(
     return video
 
 
-def _whole(source: Source) -> tuple[Video, float | None]:
+def _whole(source: Source, end: float) -> tuple[Video, float | None]:
     """With the seconds that it is said to last."""
     if feed := Feed.named(source):
-        return Video(feed.name, feed.entries, None, repeatable=False, feed=feed.public), None
+        return Video(feed.name, partial(feed.entries, end), None, repeatable=False, feed=feed.public), None
     if not isinstance(source, str | os.PathLike):
         if isinstance(source, np.ndarray) and source.shape[2:] in ((3,), (4,)):
             raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
