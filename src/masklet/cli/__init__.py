@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from masklet.cli import drawing, exchanging, running, teaching, training, viewing
+from masklet.cli import drawing, exchanging, node, running, teaching, training, viewing
 from masklet.cli.printing import MessageHandler, complain
 from masklet.errors import MaskletError, describe
 
@@ -27,6 +27,7 @@ app.command()(drawing.redact)
 app.command()(training.train)
 app.command()(teaching.distill)
 app.command()(teaching.finetune)
+app.command(context_settings={"ignore_unknown_options": True})(node.node)
 
 
 def main(arguments: list[str] | None = None) -> None:

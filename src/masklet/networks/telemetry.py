@@ -38,3 +38,11 @@ def quiet_ray() -> Any:
     except ImportError:
         raise MaskletError('--ray needs Ray: in a clone, run pip install ".[ray]"') from None
     return ray
+
+
+def quiet_ray_commands() -> Any:
+    """The module of Ray's own command line, with usage reports off."""
+    quiet_ray()
+    from ray.scripts import scripts
+
+    return scripts

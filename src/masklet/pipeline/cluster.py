@@ -2,17 +2,16 @@
 
 import logging
 import os
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from masklet.errors import MaskletError, first_line
 from masklet.networks.telemetry import quiet_ray
 from masklet.pipeline.collecting import Batch, Outcome
+from masklet.pipeline.nodes import connecting_to
 from masklet.settings import NETWORKS, Options
 
 _RETRIES = 3  # of a video whose worker died; each goes on from its last stored window
@@ -45,16 +44,9 @@ def spread(batch: Batch, videos: Mapping[str, Path], address: str) -> Iterator[O
 
 def _connect(ray: Any, address: str) -> None:
     if address in ("", "local"):  # Ray would start a head, which probes for a cloud whatever we switch off
-        raise MaskletError(
-            "--ray needs a running cluster's address, or auto; start one with ray start --head"
-        )
-    try:
-        if address != "auto":  # Ray itself would go on trying for many minutes
-            place = urlsplit(address if "://" in address else f"//{address}")
-            socket.create_connection((place.hostname, place.port or 0), timeout=10).close()
+        raise MaskletError("--ray needs a running cluster's address, or auto; start one with masklet node")
+    with connecting_to(address):
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError) as error:
-        raise MaskletError(f"cannot reach Ray at {address}: {first_line(error)}") from error
 
 
 def _needs(ray: Any, device: str) -> dict[str, float]:
