@@ -182,7 +182,8 @@ def test_ctrl_c_does_not_wait_for_a_stalled_stream(server, presses):
         assert process.wait(60) in ((0,) if presses == 1 else (0, 130, -signal.SIGINT))
     finally:
         process.kill()
-    assert len(masklet.load("out")) == 1
+    if process.returncode == 0:  # a second press may cut the finishing short
+        assert len(masklet.load("out")) == 1
 
 
 @pytest.mark.parametrize(

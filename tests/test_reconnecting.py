@@ -23,7 +23,6 @@ pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(live, "TIMEOUT_SECONDS", 1.0)
     monkeypatch.setattr(buffering, "_STALE_SECONDS", 1e6)  # so that a busy machine drops no frame
 
 
@@ -69,7 +68,9 @@ def ends(request):
 
 
 @pytest.mark.parametrize("breaks_off", [hangs_up, stalls, resets])
-def test_the_frames_go_on_in_the_same_result(cli, breaks_off):
+def test_the_frames_go_on_in_the_same_result(cli, breaks_off, monkeypatch):
+    if breaks_off is stalls:
+        monkeypatch.setattr(live, "TIMEOUT_SECONDS", 2.0)
     with http_server(in_turn(breaks_off, unavailable, unavailable, ends)) as server:
         status, _, messages = cli("run", f"{server.url}/a.ts", "-o", "out")
     assert (status, len(server.requests)) == (0, 4)
