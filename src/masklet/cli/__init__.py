@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from masklet.cli import drawing, exchanging, running, teaching, training, viewing
+from masklet.cli import drawing, exchanging, node, running, teaching, training, viewing
 from masklet.cli.printing import MessageHandler, complain
 from masklet.errors import MaskletError, describe
 
@@ -27,10 +27,13 @@ app.command()(drawing.redact)
 app.command()(training.train)
 app.command()(teaching.distill)
 app.command()(teaching.finetune)
+app.command(context_settings={"ignore_unknown_options": True})(node.node)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is one line on standard error."""
+    # A redirected output on Windows has a code page, which a file's name may not fit.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("masklet")
     log.setLevel(logging.INFO)
     log.addHandler(handler := MessageHandler())
