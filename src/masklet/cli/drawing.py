@@ -10,7 +10,7 @@ from masklet.cli.printing import print_line, progress_bar
 from masklet.cli.running import Device, End, Fps, Start
 from masklet.settings import Settings
 
-Replace = Annotated[bool, Option("--overwrite", help="Replace a file that exists.")]
+Replace = Annotated[bool, Option("--overwrite", help="Replace what this command wrote there before.")]
 Moved = Annotated[Path | None, Option(help="Where the result's video is, if it has moved.")]
 
 

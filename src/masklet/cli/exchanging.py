@@ -19,7 +19,7 @@ def export(
     like: Like = None,
     images: Annotated[bool, Option("--images", help="Write the frames too, for a training set.")] = False,
     every: Annotated[int, Option(help="Keep only every Nth frame.", metavar="N")] = 1,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that exist.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write tracks in another tool's format."""
     masklet.export(results, output, format, like=like, images=images, every=every, overwrite=overwrite)

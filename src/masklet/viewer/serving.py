@@ -24,7 +24,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from masklet.editing import find_results
-from masklet.errors import MaskletError, describe
+from masklet.errors import MaskletError, describe, file_errors_explained
 from masklet.formats.loading import PathLike
 from masklet.store import Store
 from masklet.viewer.footage import point_to
@@ -46,19 +46,20 @@ _HEADERS = {
 }
 
 
+@file_errors_explained()
 def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathLike | None = None) -> None:
     """Serve the page until Ctrl-C. `video` is where a video, or a folder of them, has moved to."""
     stores = find_results(Path(results))
-    if len(stores) == 1:
-        Store.open(next(iter(stores.values()))).check_complete()
     if video is not None:
         point_to(stores, Path(video))
+    shown = {name: Shown(path) for name, path in stores.items()}
+    if len(shown) == 1:  # an unfinished or damaged result is refused here, and not on the page
+        next(iter(shown.values())).table()
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError):
         raise MaskletError(f"cannot listen on port {port}: choose another, or leave --port out") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
-    shown = {name: Shown(path) for name, path in stores.items()}
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
         application(stores, shown, token), log_config=None, log_level="error", lifespan="off", ws="none"
