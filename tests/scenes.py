@@ -53,6 +53,7 @@ class Detector:
     labels = LABELS
     batch_size = 3
     capacity = 100
+    rescaled = False
 
     def __init__(self, *_):
         pass

@@ -1,20 +1,22 @@
 """Other checkpoints than the defaults, on tiny random weights, and what must never leave the machine."""
 
-import http.server
+import gc
 import json
 import os
 import subprocess
 import sys
-import threading
+import weakref
 
 import numpy as np
 import pytest
+import torch
 
+import masklet
 from masklet import MaskletError
-from masklet.networks import Checkpoint, Classifier, Detector, cache, choose_device, devices
+from masklet.networks import Checkpoint, Classifier, Detector, Memory, choose_device, devices, graphs
 from masklet.pictures import resize
 from masklet.vocabulary import Vocabulary
-from tests import toy_checkpoints
+from tests import scenes, toy_checkpoints
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
@@ -32,7 +34,6 @@ def rt_detr(tmp_path_factory):
 
 
 def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypatch):
-    import torch
     import transformers
 
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
@@ -108,30 +109,6 @@ print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])
     assert not (home / "intel").exists()  # where the user's own choice is kept
 
 
-def test_a_model_that_cannot_be_downloaded_is_one_line_and_the_request_says_nothing_of_us(tmp_path):
-    requests = []
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            requests.append((self.path, self.headers["User-Agent"]))
-            self.send_error(404)
-
-        do_GET = do_POST = do_HEAD
-
-    clip = save(tmp_path / "clip.mp4", [PICTURE])
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        done = python(
-            "-m", "masklet", "run", clip, "-o", tmp_path / "out", HF_ENDPOINT=address, HF_HOME=tmp_path
-        )
-        server.shutdown()
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "cannot download the detector facebook/detr-resnet-50" in done.stderr
-    assert {path for path, _ in requests} == {"/api/models/facebook/detr-resnet-50"}
-    assert "torch" not in json.dumps(requests)
-
-
 @pytest.mark.parametrize(
     ("gpu", "usable", "chosen"), [("cuda", 1, "cuda"), ("cuda", 0, "cpu"), (None, 1, "cpu")]
 )
@@ -141,13 +118,126 @@ def test_a_gpu_is_chosen_if_pytorch_can_use_it(monkeypatch, gpu, usable, chosen)
     assert choose_device() == chosen
 
 
-def test_the_cache_drops_the_longest_unused_graphs_and_nothing_else(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 250)
-    ours = Checkpoint("some/model", "detector").cache
-    folders = [cache.root() / "mine/notes", *(ours / name for name in "abc")]
-    for age, folder in enumerate(folders):
-        folder.mkdir(parents=True)
-        (folder / cache.GRAPH).write_bytes(bytes(100))
-        os.utime(folder, (age, age))
-    cache.use(ours / "a")
-    assert [folder.name for folder in folders if folder.exists()] == ["notes", "a", "c"]
+@pytest.fixture
+def on_torch(monkeypatch):
+    """Runs graphs through PyTorch and makes cards in this process. Gives the shapes of the graphs loaded."""
+    from masklet.networks import sources
+
+    shapes = []
+
+    def load(checkpoint, source, examples):
+        shapes.append(examples[0].shape[1:3])
+        return graphs.torch_graph(checkpoint, source, "cpu")
+
+    monkeypatch.setattr(graphs, "compiled_graph", load)
+    monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
+    return shapes
+
+
+def change_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(("size", "shape"), [(None, (96, 128)), (192, (192, 256))])
+def test_size_scales_a_detector_with_a_fixed_input(
+    toy_networks, on_torch, monkeypatch, tmp_path, size, shape
+):
+    monkeypatch.setattr("masklet.pipeline.running.Detector", Detector)
+    detector = toy_checkpoints.rt_detr(tmp_path / "detector", LABELS)
+    change_config(detector, anchor_image_size=[96, 128])
+    clip = save(tmp_path / "cage.mp4", [PICTURE] * 2)
+    masklet.run(clip, detector=detector, size=size, device="cpu")
+    monkeypatch.setattr(Detector, "capacity", property(lambda _: 100, lambda *_: None), raising=False)
+    masklet.redact(clip, tmp_path / "hidden.mp4", classes="mouse", detector=detector, size=size, device="cpu")
+    assert on_torch == [shape, shape]
+
+
+def test_a_result_records_that_its_detector_was_scaled(rt_detr, on_torch):
+    own, scaled = (masklet.Pipeline(detector=rt_detr, size=size, device="cpu").record for size in (None, 448))
+    assert own != scaled
+
+
+def test_size_is_refused_for_a_detector_that_cannot_scale(monkeypatch):
+    card = {"architecture": "other", "labels": LABELS, "size": [96, 128]}
+    monkeypatch.setattr(Checkpoint, "card", card)
+    assert Detector("some/detector", 448, "cpu").input_shape(HEIGHT, WIDTH) == (96, 128)
+    with pytest.raises(MaskletError, match=r"--size cannot be used .* only 128x96 pixels"):
+        Detector("some/detector", 448, "cpu", rescale=True)
+
+
+def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch, tmp_path):
+    import transformers
+
+    arguments = {"in_chans": 3, "out_indices": [1, 2, 3, 4]}
+    backbone = transformers.TimmBackboneConfig(backbone="test_resnet", **arguments)
+    folder = toy_checkpoints.detr(tmp_path / "detr", LABELS, backbone)
+    (expected,) = Detector(str(folder), 448, "cpu")([PICTURE])
+    change_config(folder, backbone_config=None, backbone="test_resnet", backbone_kwargs=arguments)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (found,) = Detector(str(folder), 448, "cpu")([PICTURE])
+    assert np.array_equal(found.scores, expected.scores)
+
+
+def test_a_sam_2_0_checkpoint_recalls(on_torch, tmp_path):
+    older = {
+        "enable_temporal_pos_encoding_for_object_pointers": False,
+        "enable_occlusion_spatial_embedding": False,
+    }
+    memory = Memory(str(toy_checkpoints.sam2(tmp_path, **older)), 128, 2, "cpu")
+    features = memory.encode(resize(PICTURE, 128, 128)[None])
+    logits, *_ = memory.recall(np.ones((2, 8 * 8 + 1, 64), np.float32), *features)
+    assert logits.shape == (1, 4, 32, 32)
+    assert np.isfinite(logits).all()
+
+
+@pytest.fixture(scope="module")
+def sam2(tmp_path_factory):
+    return str(toy_checkpoints.sam2(tmp_path_factory.mktemp("sam2")))
+
+
+def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch):
+    from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoMaskDecoder
+
+    monkeypatch.delattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability")
+    with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
+        Memory(sam2, 128, 2, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stock"),
+    [
+        ("Sam2VideoMaskDecoder", "_dynamic_multimask_via_stability", lambda m, i: (m[:, :, :1], i[:, :, :1])),
+        ("Sam2VideoPromptEncoder", "image_embedding_size", (64, 64)),
+        ("Sam2VideoMemoryAttention", "position_ids", torch.zeros(64, 2)),
+    ],
+)
+def test_a_patch_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch, owner, name, stock):
+    from transformers.models.sam2_video import modeling_sam2_video
+
+    recall = Checkpoint(sam2, "segmenter", "masklet.networks.memory_sources").module("Recall")
+    unchanging = property(lambda _: stock, lambda *_: None)
+    monkeypatch.setattr(getattr(modeling_sam2_video, owner), name, unchanging, raising=False)
+    features = torch.ones(1, 64, 8, 8), torch.ones(1, 16, 16, 16), torch.ones(1, 8, 32, 32)
+    with pytest.raises(MaskletError, match=f"no longer uses {name}"):
+        recall(torch.ones(2, 65, 64), *features)
+
+
+def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch, monkeypatch, tmp_path):
+    alive = weakref.WeakSet()
+
+    def load(*arguments, load=graphs.load_graph):
+        alive.add(graph := load(*arguments))
+        return graph
+
+    monkeypatch.setattr(graphs, "load_graph", load)
+    for toy in (scenes.Classifier, scenes.Embedder):
+        monkeypatch.setattr(f"masklet.pipeline.running.{toy.__name__}", toy)
+    gc.disable()
+    try:
+        masklet.run([PICTURE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
+        masklet.run([PICTURE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
+        assert len(on_torch) >= 1 + 2 + 4  # the detector's, the segmenter's and the memory's
+        assert not alive
+    finally:
+        gc.enable()

@@ -2,8 +2,10 @@
 
 import json
 import math
+import pickle
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,6 +25,7 @@ from masklet.training.tuning.classes import Outputs, remapped, thinned, with_two
 from masklet.training.tuning.frames import Balanced, Sample
 from masklet.training.tuning.matching import set_losses
 from masklet.training.tuning.reid import triplet_loss
+from masklet.training.tuning.stage import Stage
 from masklet.vocabulary import Vocabulary
 from tests import scenes, toy_checkpoints, toy_models
 
@@ -311,3 +314,23 @@ def test_what_cannot_be_learned_is_said_before_any_training(
     assert status
     assert cause in messages.splitlines()[-1]
     assert not (folder / "tuned").exists()
+
+
+@pytest.mark.parametrize("stage", ["detector", "segmenter", "reid"])
+def test_spawned_data_workers_get_the_examples_but_not_the_network(folder, insects, monkeypatch, stage):
+    """One stage starts a worker, which takes seconds. For the others, the pickle shows that it could."""
+    makers = {"detector": partial(toy_checkpoints.detr, labels=KNOWN), "segmenter": toy_checkpoints.sam2}
+    base = makers.get(stage, toy_checkpoints.dinov2)(folder / "base")
+    data_sets = []
+
+    def loader(examples, *arguments, num_workers, **options):
+        data_sets.append(pickle.dumps(examples))
+        if stage == "detector":
+            options |= {"num_workers": 1, "multiprocessing_context": "spawn"}
+        return torch.utils.data.DataLoader(examples, *arguments, **options)
+
+    monkeypatch.setattr(loop, "DataLoader", loader)
+    monkeypatch.setattr(Stage, "validate", lambda *_, **__: ({}, {}))
+    assert masklet.finetune(stage, insects, "tuned", base=base, validation=insects, steps=1).steps == 1
+    assert data_sets
+    assert not any(b"torch" in pickled for pickled in data_sets)

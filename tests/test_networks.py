@@ -34,7 +34,7 @@ def on_torch(monkeypatch):
 def test_a_graph_in_f32_equals_its_source(monkeypatch, role, source, side):
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
     checkpoint, inputs = Checkpoint(getattr(DEFAULT, role), role), [resize(CAT, side, side)[None]]
-    compiled = graphs.compiled_graph(checkpoint, source, [0 * inputs[0]])(*inputs)
+    compiled = graphs.compiled_graph(checkpoint, source, inputs)(*inputs)
     for ours, theirs in zip(compiled, graphs.torch_graph(checkpoint, source, "cpu")(*inputs), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
@@ -45,7 +45,7 @@ def test_the_segmenters_graphs_in_f32_equal_their_sources(monkeypatch):
     checkpoint, inputs = Checkpoint(DEFAULT.segmenter, "segmenter"), [ASTRONAUT[None]]
     for source in ("Encode", "Decode"):
         expected = graphs.torch_graph(checkpoint, source, "cpu")(*inputs)
-        compiled = graphs.compiled_graph(checkpoint, source, [0 * x for x in inputs])(*inputs)
+        compiled = graphs.compiled_graph(checkpoint, source, inputs)(*inputs)
         for ours, theirs in zip(compiled, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=5e-3)
         inputs = [*map(np.asarray, expected), BOXES[:1] / 448]

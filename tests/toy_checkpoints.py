@@ -25,9 +25,9 @@ def rt_detr(folder, labels):
     return _saved(folder, transformers.RTDetrForObjectDetection, config, processor)
 
 
-def detr(folder, labels):
+def detr(folder, labels, backbone=None):
     """A softmax, with a last output for no object."""
-    backbone = transformers.ResNetConfig(
+    backbone = backbone or transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[4]
     )
     sizes = {
@@ -60,8 +60,8 @@ def _saved(folder, kind, config, processor):
     return folder
 
 
-def sam2(folder):
-    """SAM 2.1 with its video memory, 32 channels wide."""
+def sam2(folder, **changes):
+    """SAM 2.1 with its video memory, 64 channels wide, which is the least that its memory attention takes."""
     hiera = transformers.Sam2HieraDetConfig(
         hidden_size=8,
         blocks_per_stage=[1] * 4,
@@ -71,20 +71,20 @@ def sam2(folder):
         mlp_ratio=1.0,
     )
     vision = transformers.Sam2VisionConfig(
-        backbone_config=hiera, backbone_channel_list=[32, 24, 16, 8], fpn_hidden_size=32
+        backbone_config=hiera, backbone_channel_list=[32, 24, 16, 8], fpn_hidden_size=64
     )
     widths = "memory_attention_hidden_size", "memory_attention_feed_forward_hidden_size"
     widths += "memory_encoder_hidden_size", "mask_downsampler_embed_dim"
     widths += "memory_fuser_embed_dim", "memory_fuser_intermediate_dim"
     config = transformers.Sam2VideoConfig(
         vision_config=vision,
-        prompt_encoder_config={"hidden_size": 32},
-        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "iou_head_hidden_dim": 32},
+        prompt_encoder_config={"hidden_size": 64},
+        mask_decoder_config={"hidden_size": 64, "mlp_dim": 32, "iou_head_hidden_dim": 32},
         memory_attention_num_layers=1,
         memory_fuser_num_layers=1,
-        memory_encoder_output_channels=8,
         mask_downsampler_kernel_size=1,
         mask_downsampler_padding=0,
-        **dict.fromkeys(widths, 32),
+        **dict.fromkeys(widths, 64),
+        **changes,
     )
     return _saved(folder, transformers.Sam2VideoModel, config, transformers.Sam2ImageProcessor())

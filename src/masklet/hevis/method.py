@@ -15,6 +15,7 @@ from masklet.hevis.clustering import Fields, cluster
 from masklet.hevis.config import Config
 from masklet.hevis.stitching import Stitcher
 from masklet.networks import Checkpoint, graphs
+from masklet.networks.precision import probe_images
 from masklet.pictures import Floats, Picture, enlarge, network_shape, resize
 from masklet.tracks import Origin
 from masklet.windows import Pieces, Sighting, State, Window
@@ -39,9 +40,9 @@ class Hevis:
 
         @cache
         def load(shape: Shape) -> tuple[graphs.Graph, graphs.Graph]:
-            blank = np.zeros((1, *shape, 3), np.uint8)
-            encode = graphs.load_graph(checkpoint, "Encode", [blank], device)
-            clip = encode(blank) * config.architecture.frames
+            probe = probe_images(*shape)
+            encode = graphs.load_graph(checkpoint, "Encode", [probe], device)
+            clip = encode(probe) * config.architecture.frames
             return encode, graphs.load_graph(checkpoint, "Decode", clip, device)
 
         return cls(config, load)

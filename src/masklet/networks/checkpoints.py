@@ -1,28 +1,20 @@
 """Pretrained weights: where they come from, and where what we derive from them is kept."""
 
-import json
-import logging
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from masklet.errors import MaskletError, first_line
 from masklet.files import short_digest
 from masklet.formats.reading import at, parse_json
-from masklet.networks import cache
+from masklet.networks import cache, compiling, hub
+from masklet.networks.cache import Entry
 from masklet.networks.telemetry import quiet_hub
 
-log = logging.getLogger(__name__)
-
-_RECIPE = 1  # raise it when `sources` or `quantise` would make other graphs than they did
-_FILES = ("*.json", "*.safetensors")
+_RECIPE = 2  # raise it when a change would make other graphs, or check them otherwise
 
 
 @dataclass(frozen=True)
@@ -36,11 +28,11 @@ class Checkpoint:
 
     @cached_property
     def identity(self) -> str:
-        """Changes when a folder's files do. A hub name stands for the weights first downloaded."""
+        """What results record of it: a hub name, or a folder's path with a digest of its files' stamps."""
         folder = Path(self.name)
         if not folder.is_dir():
             return self.name
-        files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
+        files = sorted(file for pattern in hub.FILES for file in folder.glob(pattern))
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return f"{folder.resolve()}@{short_digest(*stamps)}"
 
@@ -53,31 +45,34 @@ class Checkpoint:
             return history.get("body", self.name)
 
     @cached_property
+    def commit(self) -> str | None:
+        """The commit that a hub name stands for, or None for a folder."""
+        return None if Path(self.name).is_dir() else hub.resolve_commit(self.name, self.role)
+
+    @cached_property
     def cache(self) -> Path:
-        """Holds this checkpoint's graphs, as today's code and today's OpenVINO make them."""
-        return cache.root() / f"{self.role}-{short_digest(self.identity, _RECIPE, version('openvino'))}"
+        """The folder of these weights' graphs, as today's code and today's OpenVINO make them."""
+        key = short_digest(self.identity, self.commit, _RECIPE, version("openvino"))
+        return cache.root() / f"{self.role}-{key}"
 
     @cached_property
     def card(self) -> dict[str, Any]:
         """Labels and input size, kept beside the graphs so that reading them needs no PyTorch."""
         path = self.cache / "card.json"
-        if not path.exists():
-            self.derive(path)
-        return json.loads(path.read_bytes())
+        return (cache.read(path) or self.derive(path)).metadata
 
     def fetch(self) -> None:
         """Fail now if the weights will be needed and can't be had."""
         if not self.cache.exists():
             _ = self.folder
 
-    def derive(self, path: Path, **graph: Any) -> None:
-        """Have `compiling` write the card, or else the graph that these arguments describe."""
-        command = [sys.executable, "-Pm", "masklet.networks.compiling", self.folder, path, json.dumps(graph)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        done = subprocess.run(list(map(str, command)), env=environment, capture_output=True)
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            raise self.unusable(lines[-1] if done.returncode == 1 else "its compilation was killed")
+    def derive(self, path: Path, task: compiling.GraphTask | None = None) -> Entry:
+        """Write a graph to the cache at `path`, or the card if `task` is None, and return the entry."""
+        if cause := compiling.run_process(self.folder, path, task):
+            raise self.unusable(cause)
+        if not (entry := cache.read(path)):
+            raise self.unusable(f"{path} was written but cannot be read back; set MASKLET_CACHE")
+        return entry
 
     def module(self, source: str) -> Any:
         """The class of that name among its sources, with its weights, in this process."""
@@ -93,24 +88,8 @@ class Checkpoint:
     @cached_property
     def folder(self) -> Path:
         """Its files, downloaded if need be."""
-        hub = quiet_hub()  # for a folder too, since transformers is about to import it
-        folder = Path(self.name) if Path(self.name).is_dir() else self._download(hub)
+        quiet_hub()  # for a folder too, since transformers is about to import it
+        folder = hub.download(self.name, self.commit, self.role) if self.commit else Path(self.name)
         if not any(folder.glob("*.safetensors")):
             raise MaskletError(f"the {self.role} {self.name} has no safetensors weights")
         return folder
-
-    def _download(self, hub: ModuleType) -> Path:
-        try:
-            if isinstance(config := hub.try_to_load_from_cache(self.name, "config.json"), str):
-                revision = Path(config).parent.name  # so that a later graph has the weights of the first
-            else:
-                hub.model_info(self.name, timeout=30)  # fails at once, where a download retries aloud
-                log.info("Downloading the %s %s (once)", self.role, self.name)
-                revision = None
-            with hub.utils.disable_progress_bars():  # they would tear our own
-                return Path(hub.snapshot_download(self.name, revision=revision, allow_patterns=list(_FILES)))
-        except Exception as error:  # the client raises its HTTP library's errors as well as its own
-            cause = first_line(error)
-            raise MaskletError(
-                f"cannot download the {self.role} {self.name}, nor is it a folder: {cause}"
-            ) from error

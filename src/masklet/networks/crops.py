@@ -5,6 +5,7 @@ import numpy as np
 from masklet.masks import Mask
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.precision import probe_images
 from masklet.pictures import Floats, Picture, crop, resize
 
 SIDE = 112
@@ -15,8 +16,8 @@ class Classifier:
     """An ImageNet classifier on the object's box."""
 
     def __init__(self, name: str, device: str) -> None:
-        blank = np.zeros((1, 224, 224, 3), np.uint8)
-        self._graph = graphs.load_graph(Checkpoint(name, "classifier"), "Classify", [blank], device)
+        probe = probe_images(224, 224, "cat")  # ImageNet has no class for a person
+        self._graph = graphs.load_graph(Checkpoint(name, "classifier"), "Classify", [probe], device)
 
     def __call__(self, picture: Picture, mask: Mask) -> Floats:
         """The probabilities of ImageNet's 1,000 classes."""
@@ -28,8 +29,8 @@ class Embedder:
     """A backbone on the object alone, with all around it greyed out."""
 
     def __init__(self, name: str, device: str) -> None:
-        blank = np.zeros((1, SIDE, SIDE, 3), np.uint8)
-        self._graph = graphs.load_graph(Checkpoint(name, "reid"), "Embed", [blank], device)
+        probe = probe_images(SIDE, SIDE)
+        self._graph = graphs.load_graph(Checkpoint(name, "reid"), "Embed", [probe], device)
 
     def __call__(self, picture: Picture, mask: Mask) -> Floats:
         """A vector of unit length."""

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from masklet.errors import MaskletError
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.precision import probe_images
 from masklet.pictures import Floats, Picture, network_shape, resize
 
 # The probability from which a speck is believable, and anything larger. A softmax head is
@@ -18,6 +20,8 @@ from masklet.pictures import Floats, Picture, network_shape, resize
 _BELIEVABLE_SOFTMAX, _BELIEVABLE_SIGMOID = (0.9, 0.7), (0.5, 0.4)
 _SOFTMAX_HEADS = ("detr", "table-transformer", "yolos")
 _SPECK_PIXELS = 32
+# The architectures that compute their position embeddings and anchors for any input size.
+_RESIZABLE = (*_SOFTMAX_HEADS, "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine")
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,26 @@ class Detections:
 
 
 class Detector:
-    """`size` is the short side that the network sees, unless its checkpoint fixes the input size."""
+    """Finds boxes in frames that are resized to a short side of `size` pixels.
 
-    def __init__(self, name: str, size: int, device: str) -> None:
-        self._checkpoint = checkpoint = Checkpoint(name, "detector")
+    A checkpoint whose processor has a fixed input size keeps that size, unless `rescale` is set.
+    """
+
+    def __init__(self, name: str, size: int, device: str, rescale: bool = False) -> None:
+        checkpoint = Checkpoint(name, "detector")
         self._size = size
+        self._fixed_shape = own_shape = checkpoint.card["size"]
+        if own_shape and rescale and size != min(own_shape):
+            if checkpoint.card["architecture"] not in _RESIZABLE:
+                raise MaskletError(
+                    f"--size cannot be used with the detector {name}, "
+                    f"which takes only {own_shape[1]}x{own_shape[0]} pixels"
+                )
+            self._fixed_shape = [32 * round(side * size / min(own_shape) / 32) for side in own_shape]
+        self.rescaled: bool = self._fixed_shape != own_shape
+        """Whether it runs at another size than the one that its checkpoint fixes."""
         self._graph = cache(
-            lambda shape: graphs.load_graph(
-                checkpoint, "Detect", [np.zeros((1, *shape, 3), np.uint8)], device
-            )
+            lambda shape: graphs.load_graph(checkpoint, "Detect", [probe_images(*shape)], device)
         )
         self.batch_size = 1 if device == "cpu" else 8
         self.labels: list[str] = checkpoint.card["labels"]
@@ -77,6 +92,6 @@ class Detector:
 
     def input_shape(self, height: int, width: int) -> tuple[int, int]:
         """The (height, width) at which the network sees a frame of the given size."""
-        if fixed := self._checkpoint.card["size"]:
+        if fixed := self._fixed_shape:
             return fixed[0], fixed[1]
         return network_shape(height, width, self._size)

@@ -9,6 +9,7 @@ import numpy as np
 from masklet.masks import Mask
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.precision import PROBE_BOX, probe_images
 from masklet.networks.segmenter import cut_mask, region_around, within_region
 from masklet.pictures import Floats, Picture, crop, resize
 
@@ -35,9 +36,8 @@ class Memory:
             graph = graphs.load_graph(checkpoint, source, examples, device)
             return graph, graph(*examples)
 
-        self.encode, features = load(checkpoint, "Encode", np.zeros((1, self.side, self.side, 3), np.uint8))
-        box = np.array([[0, 0, 1, 1]], np.float32)
-        self.prompt, (logits, _, pointers, _) = load(video, "Prompt", *features, box)
+        self.encode, features = load(checkpoint, "Encode", probe_images(self.side, self.side))
+        self.prompt, (logits, _, pointers, _) = load(video, "Prompt", *features, PROBE_BOX)
         self.memorise, (memory,) = load(video, "Memorise", features[0], pointers[0, 0], logits[:, 0])
         self.recall, _ = load(video, "Recall", memory.repeat(count, 0), *features)
 

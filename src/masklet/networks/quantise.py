@@ -1,4 +1,4 @@
-"""Turning an OpenVINO model's heavy layers into 8-bit ones, for processors without bf16.
+"""Turning an OpenVINO model's heavy layers into 8-bit ones.
 
 Ranges are measured on synthetic pictures, so a graph needs no data and owes nothing to any video.
 Weights take 7 bits, because AVX2's 8-bit products saturate with 8.

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from masklet.masks import Mask
 from masklet.networks import graphs
 from masklet.networks.checkpoints import Checkpoint
+from masklet.networks.precision import PROBE_BOX, probe_images
 from masklet.pictures import Box, Floats, Picture, crop, enlarge, grow, resize
 
 _BATCH = 32
@@ -45,21 +46,23 @@ class Segmenter:
         self._checkpoint.fetch()
         self._shapes = shapes
         self._device = device
-        self._graphs = cache(self._load)
+        self._graphs: dict[tuple[int, int], tuple[graphs.Graph, graphs.Graph]] = {}
         self._loading = threading.Lock()
 
     def look(self, picture: Picture, boxes: Floats) -> View:
         """Encode the part of the picture around (n, 4) boxes."""
         shape = shape_for(region := region_around(boxes, *picture.shape[:2]), self._shapes)
         with self._loading:
-            encode, decode = self._graphs(shape)
+            if shape not in self._graphs:
+                self._graphs[shape] = self._load(shape)
+        encode, decode = self._graphs[shape]
         features = encode(resize(crop(picture, region), *shape)[None])
         return View(region, (picture.shape[0], picture.shape[1]), partial(decode, *features))
 
     def _load(self, shape: tuple[int, int]) -> tuple[graphs.Graph, graphs.Graph]:
-        blank = np.zeros((1, *shape, 3), np.uint8)
-        encode = graphs.load_graph(self._checkpoint, "Encode", [blank], self._device)
-        examples = [*encode(blank), np.array([[0, 0, 1, 1]], np.float32)]
+        probe = probe_images(*shape)
+        encode = graphs.load_graph(self._checkpoint, "Encode", [probe], self._device)
+        examples = [*encode(probe), PROBE_BOX]
         return encode, graphs.load_graph(self._checkpoint, "Decode", examples, self._device)
 
 

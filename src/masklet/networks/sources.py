@@ -4,7 +4,6 @@ A CPU run leaves this module, and with it transformers and timm, to `compiling`.
 Pictures are uint8 RGB of shape (batch, height, width, 3), already at the size that the network sees.
 """
 
-import copy
 import json
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,9 @@ import safetensors.torch
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn import functional
+
+from masklet.networks.patches import decode_all_masks
 
 HEAD = "head.safetensors"
 
@@ -36,9 +38,24 @@ def hushed() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def read_config(folder: Path, **changes: Any) -> Any:
+    """Read a detector's configuration, with `changes`, in a form that loads offline and at any input size."""
+    config = json.loads((folder / "config.json").read_bytes()) | changes
+    # Given only a backbone's name and arguments, transformers would ask the hub whether it is timm's.
+    named = config.get("backbone") and config.get("backbone_kwargs") and not config.get("backbone_config")
+    if named and config.get("use_timm_backbone", True):
+        backbone, arguments = config.pop("backbone"), config.pop("backbone_kwargs")
+        config["backbone_config"] = transformers.TimmBackboneConfig(backbone=backbone, **arguments)
+    for name in ("anchor_image_size", "eval_size"):  # RT-DETR's kind would precompute for one size
+        config.pop(name, None)
+    if "model_type" not in config:
+        raise ValueError("its config.json names no model_type")
+    return transformers.AutoConfig.for_model(**config)
+
+
 def describe(folder: Path) -> dict[str, Any]:
     """A checkpoint's architecture, its label for each output, and any (height, width) that it insists on."""
-    config = transformers.AutoConfig.from_pretrained(folder)
+    config = read_config(folder)
     names = config.id2label
     size = _processor(folder).size if (folder / "preprocessor_config.json").exists() else {}
     return {
@@ -93,7 +110,7 @@ class Detect(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = load(transformers.AutoModelForObjectDetection, folder)
+        self.model = load(transformers.AutoModelForObjectDetection, folder, config=read_config(folder))
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         output = self.model(pixel_values=self.normalise(pictures))
@@ -105,18 +122,36 @@ class Detect(nn.Module):
         return scores.amax(-1), scores, output.pred_boxes
 
 
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    scaling: float,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Compute unmasked attention on (batch, heads, tokens, channels), fused only if it has several heads.
+
+    OpenVINO 2026.5 miscompiles fused attention with a single head, as SAM 2's first block has.
+    """
+    if query.shape[1] == 1:
+        output = (query @ key.transpose(2, 3) * scaling).softmax(-1) @ value
+    else:
+        output = functional.scaled_dot_product_attention(query, key, value, scale=scaling)
+    return output.transpose(1, 2).contiguous(), None
+
+
+transformers.AttentionInterface.register("masklet", _attention)
+
+
 class Encode(nn.Module):
     """SAM 2's image encoder, at any size divisible by 32: features at strides 16, 8 and 4."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.normalise = _Normalise(folder)
-        self.model = load(transformers.Sam2Model, folder)
-        # OpenVINO 2026.5 miscompiles fused attention with a single head, as the first block has.
-        for block in self.model.vision_encoder.backbone.blocks:
-            if block.attn.num_attention_heads == 1:
-                block.attn.config = copy.copy(block.attn.config)
-                block.attn.config._attn_implementation = "eager"
+        self.model = load(transformers.Sam2Model, folder, attn_implementation="masklet")
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         fine, middle, coarse = self.model.vision_encoder(self.normalise(pictures)).fpn_hidden_states
@@ -135,17 +170,15 @@ class Decode(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.model = load(transformers.Sam2Model, folder)
-        # This method is handed all four masks to pick one from. We pick later, knowing more.
-        self.model.mask_decoder.dynamic_multimask_via_stability = True
-        self.model.mask_decoder._dynamic_multimask_via_stability = lambda masks, ious: (masks, ious)
 
     def forward(self, coarse: Tensor, middle: Tensor, fine: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        prompts = self.model.prompt_encoder
-        prompts.image_embedding_size = tuple(map(int, coarse.shape[2:]))
-        sparse, dense = prompts(None, None, boxes[None] * prompts.input_image_size, None)
-        positions = self.model.get_image_wide_positional_embeddings()
-        masks, ious, _, _ = self.model.mask_decoder(coarse, positions, sparse, dense, False, [fine, middle])
-        return masks[0], ious[0]
+        decoded = decode_all_masks(self.model, coarse, middle, fine, embed_boxes(self.model, boxes))
+        return decoded.logits, decoded.ious
+
+
+def embed_boxes(model: Any, boxes: Tensor) -> Tensor:
+    """Return SAM 2's sparse prompt embeddings for (n, 4) boxes in [0, 1]."""
+    return model.prompt_encoder(None, None, boxes[None] * model.prompt_encoder.input_image_size, None)[0]
 
 
 class Classify(nn.Module):

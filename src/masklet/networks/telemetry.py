@@ -24,6 +24,7 @@ def quiet_hub() -> ModuleType:
     """The Hugging Face client, with its usage reports off even if it was imported before us."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
+    import huggingface_hub.errors
     import huggingface_hub.utils
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True

@@ -71,20 +71,24 @@ def redact(
     check_output(path, video.path, overwrite)
     spared = [_spared(video, Path(result), ids) for result, ids in (keep or {}).items()]
     first = next(video.stills())
+    rescale = size is not None
     size = size or int(np.clip(min(true_shape(first.picture.shape, first.pixel_aspect)), *_SIZES))
     pipeline = Pipeline(device=device, preset="accurate", size=size, detector=detector, segmenter=segmenter)
-    known = [label for label in pipeline.detector.labels if label != "N/A"]
+    network = pipeline.load_detector(rescale)
+    known = [label for label in network.labels if label != "N/A"]
     if not (labels := sorted({find_class(name, known) for name in class_names(classes)})):
         raise MaskletError("--classes must name at least one class to hide")
     networks = [Checkpoint(os.fspath(name), "network").identity for name in (detector, segmenter)]
     settings = {"classes": labels, "size": size, "networks": networks, "fps": fps, "start": start, "end": end}
+    if network.rescaled:
+        settings["detector_rescaled"] = True
 
     work, reusable = path.with_name(f".{path.name}.redacting"), False
     with suppress(MaskletError):
         reusable = bool(results.reusable(work, video, settings))
     with Recording(video, work, settings, overwrite=not reusable) as recording:
         if not recording.finished:
-            plan = Plan(Sweep(pipeline.detector, pipeline.segmenter, labels), labels)
+            plan = Plan(Sweep(network, pipeline.segmenter, labels), labels)
             plan.window_frames = _WINDOW_FRAMES
             recording.complete(plan, progress)
         store = recording.store

@@ -162,7 +162,11 @@ class Pipeline:
 
     @cached_property
     def detector(self) -> Detector:
-        return Detector(os.fspath(self.settings.detector), self._size, self.device)
+        return self.load_detector(rescale=self.settings.size is not None)
+
+    def load_detector(self, rescale: bool) -> Detector:
+        """Load the detector. One with a fixed input size runs at the pipeline's size only if `rescale`."""
+        return Detector(os.fspath(self.settings.detector), self._size, self.device, rescale)
 
     @cached_property
     def _describer(self) -> Describer:
@@ -185,6 +189,8 @@ class Pipeline:
         record |= {"size": self._size, "boxes": list(map(str, self._prompts)) or None}
         if self.settings.model is not None:
             record |= {name: getattr(self._model, name) for name in _OVER_CONFIG}
+        if "detector" not in self.settings.inapplicable and self.detector.rescaled:
+            record["detector_rescaled"] = True  # `size` alone can't tell --size 448 from the preset's 448
         for role in NETWORKS:
             if name := getattr(self.settings, role):
                 record[role] = Checkpoint(os.fspath(name), role).identity

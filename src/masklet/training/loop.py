@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from masklet.errors import MaskletError
-from masklet.networks import choose_device, graphs
+from masklet.networks import choose_device, precision
 from masklet.networks.telemetry import quiet_hub
 from masklet.pictures import Picture
 from masklet.training import snapshots
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 SNAPSHOT_SECONDS = 60.0
 _STEPS_BETWEEN = 50, 1000  # validations
 _TIMING_SECONDS = 8
+_LOSS_TOLERANCE = 0.1  # how far a loss may stray from its value in f32, as a share of the total loss
 _STEPPING = 0.93  # the share of a run that is not validation or snapshots
 
 
@@ -39,7 +40,10 @@ class Task(Protocol):
     module: nn.Module
     """From an example and the share of the steps done, to losses that are summed and figures to plot."""
     examples: Any
-    """Gives arrays for any number from 0, and always the same for the same number."""
+    """Gives arrays for any number from 0, and always the same for the same number.
+
+    It is pickled for each data worker, so it must not hold the module.
+    """
     batch: int
     seed: int
     validations: int
@@ -67,16 +71,27 @@ def start_processes(device: str) -> Any:
     device = choose_device(device)
     if ":" in device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = device
-    if device.startswith("cuda"):
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    else:
-        precision = "bf16" if device == "cpu" and graphs.cpu_precision() == "bf16" else "no"
     handlers = [
         accelerate.DistributedDataParallelKwargs(find_unused_parameters=True),
         accelerate.InitProcessGroupKwargs(timeout=timedelta(hours=12)),  # the others wait while data is read
     ]
-    precision = os.environ.get("ACCELERATE_MIXED_PRECISION", precision)
-    return accelerate.Accelerator(cpu=device == "cpu", mixed_precision=precision, kwargs_handlers=handlers)
+    mixed = os.environ.get("ACCELERATE_MIXED_PRECISION") or _mixed_precision(device)
+    return accelerate.Accelerator(cpu=device == "cpu", mixed_precision=mixed, kwargs_handlers=handlers)
+
+
+def _mixed_precision(device: str) -> str:
+    """Return the mixed precision to try, by Accelerate's name. `Loop` checks it before the first step."""
+    requested = precision.requested_precision()
+    if device.startswith("cuda") and requested != "f32":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device == "cpu" and (requested == "bf16" or (requested is None and precision.cpu_has_bf16())):
+        return "bf16"
+    return "no"
+
+
+def _losses_agree(losses: Mapping[str, float], reference: Mapping[str, float]) -> bool:
+    allowed = _LOSS_TOLERANCE * sum(map(abs, reference.values()))
+    return all(abs(losses[name] - loss) <= allowed for name, loss in reference.items())
 
 
 class Loop:
@@ -88,9 +103,38 @@ class Loop:
         torch.manual_seed(task.seed)
         with torch.no_grad():  # some layers start from the first data that they see
             task.module.to(accelerator.device)(*self._on_device(task.examples[0]), done=1.0)
+        self._check_precision()
         self._plain_optimiser = task.optimiser()
         self._rates = [group["lr"] for group in self._plain_optimiser.param_groups]
         self._module, self._optimiser = accelerator.prepare(task.module, self._plain_optimiser)
+
+    def _check_precision(self) -> None:
+        """Compare the first example's losses under mixed precision, or on MPS, with those in plain f32.
+
+        If they differ, mixed precision is switched off, and MPS is refused.
+        """
+        accelerator, device = self._accelerator, self._accelerator.device
+        if device.type == "mps":
+            reference = self._first_losses(torch.device("cpu"))
+            if not _losses_agree(self._first_losses(device), reference):
+                raise MaskletError("this network's losses on MPS differ from the CPU's; use --device cpu")
+        elif accelerator.mixed_precision != "no":
+            reference = self._first_losses(device)
+            with accelerator.autocast():
+                losses = self._first_losses(device)
+            if not _losses_agree(losses, reference):
+                from accelerate import AutocastKwargs
+
+                log.warning("The losses differ in %s, so training runs in f32", accelerator.mixed_precision)
+                accelerator.autocast_handler = AutocastKwargs(enabled=False)
+
+    def _first_losses(self, device: torch.device) -> dict[str, float]:
+        """Move the module to `device`, and return its losses on the first example."""
+        example = [torch.as_tensor(array, device=device) for array in self._task.examples[0]]
+        torch.manual_seed(self._task.seed)
+        with torch.no_grad():
+            losses, _ = self._task.module.to(device)(*example, done=1.0)
+        return {name: loss.item() for name, loss in losses.items()}
 
     def steps_in(self, seconds: float) -> int:
         """By timing passes at a learning rate of 0, which leave the weights as they are."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pycocotools.cocoeval import COCOeval
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from masklet.networks.sources import load
+from masklet.networks.sources import load, read_config
 from masklet.training import augmenting
 from masklet.training.tuning.frames import Balanced, Sample, spread
 from masklet.training.tuning.matching import corners, set_losses
@@ -40,23 +41,10 @@ class DetectorStage(Stage):
         self._original, self._known = [self._detect.model], len(lesson.base.card["labels"])
         self._detect.model = model = _widened(self._detect.model, lesson.base.folder, labels)
         self._labels, self._columns, self._complete = labels, np.array(columns), complete
-        self._frames = Balanced(lesson.learned, lesson.weights)
+        self._shape = lesson.base.card["size"]
+        draw = partial(_draw, Balanced(lesson.learned, lesson.weights), self._shape, self._columns, complete)
         body = [p for name, p in model.named_parameters() if {"backbone", "encoder"} & set(name.split("."))]
-        super().__init__(lesson, self._detect, body)
-
-    def example(self, random: Generator) -> Example:
-        sample = self._frames.draw(random)
-        return self._shown(sample, augmenting.jittering(random, 0.2), self._complete[sample.set])
-
-    def _shown(self, sample: Sample, change: augmenting.Change, complete: NDArray[np.bool_]) -> Example:
-        """A picture; its objects' boxes and columns; the boxes to ignore; the complete classes."""
-        height, width = self.lesson.base.card["size"] or sample.reel.shape
-        picture, _ = change.apply(sample.reel.read(sample.frame), (height, width))
-        moved = change.move(sample.boxes)
-        boxes = moved.clip(0, 1).astype(np.float32)
-        kept = (sample.objects > 0) & (_areas(boxes) > 0.3 * _areas(moved))
-        columns = self._columns[sample.classes][kept[sample.objects > 0]]
-        return picture[None], boxes[kept], columns, boxes[~kept], complete
+        super().__init__(lesson, self._detect, body, draw)
 
     def losses(self, *example: Tensor) -> dict[str, Tensor]:
         output = self._detect.model(pixel_values=self._detect.normalise(example[0]))
@@ -79,7 +67,9 @@ class DetectorStage(Stage):
         found: list[dict[str, Any]] = []
         for image, sample in enumerate(spread(self.lesson.held_out, _HELD_OUT)):
             complete = self._complete[len(self.lesson.weights) + sample.set].copy()
-            picture, boxes, columns, ignored, _ = self._shown(sample, augmenting.UNCHANGED, complete)
+            picture, boxes, columns, ignored = _shown(
+                sample, augmenting.UNCHANGED, self._shape, self._columns
+            )
             complete[columns] = True
             truth += [_entry(image, *pair, iscrowd=0) for pair in zip(columns, boxes, strict=True)]
             truth += [_entry(image, c, box, iscrowd=1) for c in np.flatnonzero(complete) for box in ignored]
@@ -100,6 +90,33 @@ class DetectorStage(Stage):
             for name in list(getattr(module, "parametrizations", ())):
                 parametrize.remove_parametrizations(module, name)
         self._detect.model.save_pretrained(folder)
+
+
+def _draw(
+    frames: Balanced,
+    shape: Sequence[int] | None,
+    columns: NDArray[np.intp],
+    complete: NDArray[np.bool_],
+    random: Generator,
+) -> Example:
+    """Draw a jittered frame, as `_shown` gives it, followed by the classes that its set labels completely."""
+    sample = frames.draw(random)
+    return *_shown(sample, augmenting.jittering(random, 0.2), shape, columns), complete[sample.set]
+
+
+def _shown(
+    sample: Sample, change: augmenting.Change, shape: Sequence[int] | None, columns: NDArray[np.intp]
+) -> Example:
+    """Return a picture, its objects' boxes and columns, and the boxes to ignore.
+
+    `shape` is the detector's fixed height and width, if it has them.
+    """
+    height, width = shape or sample.reel.shape
+    picture, _ = change.apply(sample.reel.read(sample.frame), (height, width))
+    moved = change.move(sample.boxes)
+    boxes = moved.clip(0, 1).astype(np.float32)
+    kept = (sample.objects > 0) & (_areas(boxes) > 0.3 * _areas(moved))
+    return picture[None], boxes[kept], columns[sample.classes][kept[sample.objects > 0]], boxes[~kept]
 
 
 class _Eager(nn.Module):
@@ -125,8 +142,9 @@ def _widened(old: Any, folder: Path, labels: Sequence[str]) -> Any:
     A new class starts as the mean of the old ones. A row after theirs, as for "no object", stays last.
     """
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
+    config = read_config(folder, **names)
     model = load(
-        transformers.AutoModelForObjectDetection, folder, ignore_mismatched_sizes=True, **names
+        transformers.AutoModelForObjectDetection, folder, ignore_mismatched_sizes=True, config=config
     ).eval()
     known, before = old.config.num_labels, dict(old.named_parameters())
     for name, weight in list(model.named_parameters()):

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -64,22 +66,14 @@ class ReidStage(Stage):
             (vector,) = self._embed(torch.zeros(1, crops.SIDE, crops.SIDE, 3))
             self._embed.head = nn.Linear(vector.shape[1], DIMENSIONS, bias=False)
             nn.init.orthogonal_(self._embed.head.weight)
-        self._learned = identities(lesson.learned, "to learn from")
+        learned = identities(lesson.learned, "to learn from")
         self._held_out = evenly(identities(lesson.held_out, "to test on"), _HELD_OUT_OBJECTS)
-        sets = np.array([views[0][0].set for views in self._learned])
-        self._chances = np.take(lesson.weights, sets) / np.bincount(sets)[sets]
+        sets = np.array([views[0][0].set for views in learned])
+        chances = np.take(lesson.weights, sets) / np.bincount(sets)[sets]
         parameters = list(self._embed.model.parameters())
-        super().__init__(lesson, self._embed, parameters[: 2 * len(parameters) // 3])
-
-    def example(self, random: Generator) -> Example:
-        count, pictures = min(_OBJECTS, len(self._learned)), []
-        for chosen in random.choice(len(self._learned), count, False, self._chances / self._chances.sum()):
-            views = self._learned[chosen]
-            for place in random.choice(len(views), _VIEWS, len(views) < _VIEWS):
-                pictures.append(
-                    augmenting.with_gamma(random, _crop(*views[place]))[:, :: random.choice([-1, 1])]
-                )
-        return np.array(pictures), np.arange(count).repeat(_VIEWS)
+        super().__init__(
+            lesson, self._embed, parameters[: 2 * len(parameters) // 3], partial(_draw, learned, chances)
+        )
 
     def losses(self, *example: Tensor) -> dict[str, Tensor]:
         vectors = functional.normalize(self._embed(example[0])[0].float())
@@ -101,6 +95,16 @@ class ReidStage(Stage):
     def write(self, folder: Path) -> None:
         self._embed.model.save_pretrained(folder)
         write_tensors(folder / HEAD, self._embed.head.state_dict())
+
+
+def _draw(objects: Sequence[Sequence[View]], chances: NDArray[np.float64], random: Generator) -> Example:
+    """Draw a batch of crops, several of each object, and the number of each crop's object."""
+    count, pictures = min(_OBJECTS, len(objects)), []
+    for chosen in random.choice(len(objects), count, False, chances / chances.sum()):
+        views = objects[chosen]
+        for place in random.choice(len(views), _VIEWS, len(views) < _VIEWS):
+            pictures.append(augmenting.with_gamma(random, _crop(*views[place]))[:, :: random.choice([-1, 1])])
+    return np.array(pictures), np.arange(count).repeat(_VIEWS)
 
 
 def _crop(sample: Sample, number: int) -> Picture:

@@ -1,5 +1,6 @@
 """The segmenter: box to mask on the user's masks, by Box2Seg's recipe (Luiten et al. 2018)."""
 
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -35,13 +36,10 @@ class SegmenterStage(Stage):
     def __init__(self, lesson: Lesson) -> None:
         self._encode, self._decode = lesson.base.module("Encode"), lesson.base.module("Decode")
         self._encode.model = model = self._decode.model
-        self._frames = Balanced(lesson.learned, lesson.weights)
+        draw = partial(_draw, Balanced(lesson.learned, lesson.weights))
         # Two of the decoder's layers run as a part of the encoder.
         body = [p for n, p in model.named_parameters() if not n.startswith("mask_decoder") or ".conv_s" in n]
-        super().__init__(lesson, nn.ModuleList([self._encode, self._decode]), body)
-
-    def example(self, random: Generator) -> Example:
-        return _view(self._frames.draw(random), random, varied=True)
+        super().__init__(lesson, nn.ModuleList([self._encode, self._decode]), body, draw)
 
     def losses(self, *example: Tensor) -> dict[str, Tensor]:
         """The first reading is to be right, and so is the best of the other three, as SAM was trained."""
@@ -85,6 +83,10 @@ class SegmenterStage(Stage):
         model = load(transformers.AutoModel, self.lesson.base.folder)
         model.load_state_dict(self._decode.model.state_dict(), strict=False)
         model.save_pretrained(folder)
+
+
+def _draw(frames: Balanced, random: Generator) -> Example:
+    return _view(frames.draw(random), random, varied=True)
 
 
 def _view(sample: Sample, random: Generator, varied: bool) -> Example:

@@ -40,6 +40,17 @@ class Lesson:
     seed: int
 
 
+@dataclass(frozen=True)
+class Examples:
+    """A stage's endless data set. Data workers get a pickled copy, so `draw` must not hold the network."""
+
+    draw: Callable[[Generator], Example]
+    seed: int
+
+    def __getitem__(self, number: int) -> Example:
+        return self.draw(np.random.default_rng([self.seed, number]))
+
+
 class _Objective(nn.Module):
     def __init__(self, network: nn.Module, losses: Callable[..., dict[str, Tensor]]) -> None:
         super().__init__()
@@ -55,16 +66,19 @@ class Stage(ABC):
     batch, validations = 1, 1
     learning_rate: ClassVar[float]
 
-    def __init__(self, lesson: Lesson, network: nn.Module, body: Sequence[nn.Parameter]) -> None:
-        """`body` are the parameters that learn only if the whole network is to."""
-        self.lesson, self.seed, self.examples = lesson, lesson.seed, self
+    def __init__(
+        self,
+        lesson: Lesson,
+        network: nn.Module,
+        body: Sequence[nn.Parameter],
+        draw: Callable[[Generator], Example],
+    ) -> None:
+        """`body` are the parameters that learn only if the whole network is to. `draw` makes an example."""
+        self.lesson, self.seed, self.examples = lesson, lesson.seed, Examples(draw, lesson.seed)
         self.module: nn.Module = _Objective(network, self.losses)
         self._body = set(body)
         for parameter in network.parameters():
             parameter.requires_grad_(lesson.whole or parameter not in self._body)
-
-    @abstractmethod
-    def example(self, random: Generator) -> Example: ...
 
     @abstractmethod
     def losses(self, *example: Tensor) -> dict[str, Tensor]: ...
@@ -76,9 +90,6 @@ class Stage(ABC):
     @abstractmethod
     def write(self, folder: Path) -> None:
         """As a checkpoint of transformers."""
-
-    def __getitem__(self, number: int) -> Example:
-        return self.example(np.random.default_rng([self.seed, number]))
 
     def optimiser(self) -> Optimizer:
         learning = [parameter for parameter in self.module.parameters() if parameter.requires_grad]

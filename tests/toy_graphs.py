@@ -1,0 +1,43 @@
+"""Two-layer networks that stand in for a checkpoint's sources."""
+
+import time
+
+import torch
+from torch import nn
+
+
+class Sound(nn.Module):
+    """Any reduced precision changes it only a little."""
+
+    def __init__(self, folder=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = nn.Conv2d(3, 16, 3), nn.Conv2d(16, 16, 1)
+
+    def forward(self, pictures):
+        return (self.second(self.first(pictures.permute(0, 3, 1, 2).float() / 255).relu()),)
+
+
+class Spoiled(Sound):
+    """Its hidden layer has a large offset that the last takes off again, so rounding loses the signal."""
+
+    def __init__(self, folder=None):
+        super().__init__()
+        with torch.no_grad():
+            self.first.bias += 4096
+            self.second.weight.copy_(torch.eye(16)[..., None, None])
+            self.second.bias.fill_(-4096)
+
+
+class Recall(Sound):
+    """It has the name of the graph that must always run in f32."""
+
+
+class Stalled(nn.Module):
+    """It says that it is being compiled, through a pipe in its folder, and then waits."""
+
+    def __init__(self, folder):
+        super().__init__()
+        with (folder / "pipe").open("wb", buffering=0) as pipe:
+            pipe.write(b"compiling")
+            time.sleep(90)
