@@ -9,7 +9,7 @@ import skimage.data
 
 import masklet
 from masklet.masks import Mask
-from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, graphs
+from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, cache, graphs, precision
 from masklet.pictures import box_ious, resize
 from masklet.settings import Settings
 from tests.scenes import save
@@ -153,3 +153,16 @@ def test_a_box_is_followed_both_ways_alike_by_the_graphs_and_their_sources(monke
     source = masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
     assert min(compiled[frame].decode().iou(source[frame].decode()) for frame in range(3)) > 0.9
     assert np.diff([compiled[frame].decode().centroid[0] for frame in range(3)]) == pytest.approx(-9, abs=4)
+
+
+@pytest.mark.skipif(precision.cpu_precision() != "int8", reason="int8 is not this processor's precision")
+def test_the_default_int8_graphs_pass_their_check_with_room_to_spare():
+    Detector(DEFAULT.detector, 448, "cpu")([CAT])
+    Segmenter(DEFAULT.segmenter, [(448, 448)], "cpu").look(CAT, BOXES)
+    Classifier(DEFAULT.classifier, "cpu")
+    for role in ("detector", "segmenter", "classifier"):
+        folder = Checkpoint(getattr(DEFAULT, role), role).cache
+        paths = folder.glob(f"*-int8-{precision.processor_id()}/{cache.GRAPH}")
+        assert (
+            0 < max(cache.read(path).metadata["error"] for path in paths) < 0.8 * precision.TOLERANCES["int8"]
+        )

@@ -107,7 +107,9 @@ def test_a_detectors_queries_may_permute_but_not_lose_or_gain_an_object():
 
 def test_an_output_that_is_not_finite_fails():
     ones = np.ones(3, np.float32)
-    assert precision.output_error("Embed", [ones, ones * np.nan], [ones, ones]) > max(precision.TOLERANCES.values())
+    assert precision.output_error("Embed", [ones, ones * np.nan], [ones, ones]) > max(
+        precision.TOLERANCES.values()
+    )
 
 
 class OnMps:
