@@ -186,7 +186,7 @@ def test_a_sam_2_0_checkpoint_recalls(on_torch, tmp_path):
     }
     memory = Memory(str(toy_checkpoints.sam2(tmp_path, **older)), 128, 2, "cpu")
     features = memory.encode(resize(PICTURE, 128, 128)[None])
-    logits, *_ = memory.recall(np.ones((2, 8 * 8 + 1, 64), np.float32), *features)
+    logits, *_ = memory.recall(np.ones((2, 8 * 8 + 2, 64), np.float32), *features)
     assert logits.shape == (1, 4, 32, 32)
     assert np.isfinite(logits).all()
 
@@ -218,9 +218,9 @@ def test_a_patch_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch, owner
     recall = Checkpoint(sam2, "segmenter", "masklet.networks.memory_sources").module("Recall")
     unchanging = property(lambda _: stock, lambda *_: None)
     monkeypatch.setattr(getattr(modeling_sam2_video, owner), name, unchanging, raising=False)
-    features = torch.ones(1, 64, 8, 8), torch.ones(1, 16, 16, 16), torch.ones(1, 8, 32, 32)
+    features = torch.ones(1, 128, 8, 8), torch.ones(1, 32, 16, 16), torch.ones(1, 16, 32, 32)
     with pytest.raises(MaskletError, match=f"no longer uses {name}"):
-        recall(torch.ones(2, 65, 64), *features)
+        recall(torch.ones(2, 66, 64), *features)
 
 
 def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch, monkeypatch, tmp_path):

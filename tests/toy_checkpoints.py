@@ -61,7 +61,7 @@ def _saved(folder, kind, config, processor):
 
 
 def sam2(folder, **changes):
-    """SAM 2.1 with its video memory, 64 channels wide, which is the least that its memory attention takes."""
+    """SAM 2.1 with its video memory, 128 channels wide, so that a pointer spans two memory tokens of 64."""
     hiera = transformers.Sam2HieraDetConfig(
         hidden_size=8,
         blocks_per_stage=[1] * 4,
@@ -71,20 +71,20 @@ def sam2(folder, **changes):
         mlp_ratio=1.0,
     )
     vision = transformers.Sam2VisionConfig(
-        backbone_config=hiera, backbone_channel_list=[32, 24, 16, 8], fpn_hidden_size=64
+        backbone_config=hiera, backbone_channel_list=[32, 24, 16, 8], fpn_hidden_size=128
     )
     widths = "memory_attention_hidden_size", "memory_attention_feed_forward_hidden_size"
     widths += "memory_encoder_hidden_size", "mask_downsampler_embed_dim"
     widths += "memory_fuser_embed_dim", "memory_fuser_intermediate_dim"
     config = transformers.Sam2VideoConfig(
         vision_config=vision,
-        prompt_encoder_config={"hidden_size": 64},
-        mask_decoder_config={"hidden_size": 64, "mlp_dim": 32, "iou_head_hidden_dim": 32},
+        prompt_encoder_config={"hidden_size": 128},
+        mask_decoder_config={"hidden_size": 128, "mlp_dim": 32, "iou_head_hidden_dim": 32},
         memory_attention_num_layers=1,
         memory_fuser_num_layers=1,
         mask_downsampler_kernel_size=1,
         mask_downsampler_padding=0,
-        **dict.fromkeys(widths, 64),
+        **dict.fromkeys(widths, 128),
         **changes,
     )
     return _saved(folder, transformers.Sam2VideoModel, config, transformers.Sam2ImageProcessor())
