@@ -38,9 +38,8 @@ def validate(method: Method, reels: Sequence[Reel]) -> tuple[float, list[Picture
         truth, found = _true_tracks(video, [ids for _, ids in frames]), _tracklets(method, video, stills)
         pairs.append((truth, found))
         middle = stills[len(stills) // 2]
-        pictures.append(
-            np.hstack([draw(middle.picture, next(t.frames(middle.index))) for t in (truth, found)])
-        )
+        blank = np.zeros_like(middle.picture)  # the logs lie in the model's folder, which may be passed on
+        pictures.append(np.hstack([draw(blank, next(t.frames(middle.index))) for t in (truth, found)]))
     return score(pairs, ["jf"]).overall.get("J&F_in_view", 0.0), pictures
 
 
