@@ -11,13 +11,15 @@ from matplotlib.figure import Figure
 
 import masklet
 from benchmarks import common, finetuning
-from masklet.linking import Summary
-from masklet.masks import Mask
-from masklet.networks import Segmenter
-from masklet.pictures import Floats, Picture
-from masklet.pipeline.naming import make_tracks
-from masklet.store import FILE_NAME, Store
-from masklet.tracks import Row, Tracks
+from masklet.linking import TrackletFeatures
+from masklet.linking.building import link_and_label
+from masklet.models import Segmenter
+from masklet.store import Store
+from masklet.structures.arrays import FloatArray
+from masklet.structures.images import RgbImage
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import MaskRow, Tracks
+from masklet.utils.outputs import STORE_NAME
 from masklet.video import open_video
 
 SETTINGS = {"preset": "accurate", "vocabulary": "ytvis2019"}
@@ -28,14 +30,14 @@ THRESHOLDS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.2, 0.4, 0.6, 0.8)
 class FilledBoxes:
     """A segmenter, and its view, that answer each box with all of its pixels."""
 
-    def look(self, picture: Picture, boxes: Floats) -> "FilledBoxes":
-        self._shape = picture.shape[:2]
+    def look(self, image: RgbImage, boxes: FloatArray) -> "FilledBoxes":
+        self._shape = image.shape[:2]
         return self
 
-    def covers(self, box: Floats) -> bool:
+    def covers(self, box: FloatArray) -> bool:
         return True
 
-    def masks(self, boxes: Floats) -> Iterator[list[tuple[Mask, float]]]:
+    def masks(self, boxes: FloatArray) -> Iterator[list[tuple[Mask, float]]]:
         for x0, y0, x1, y1 in np.rint(boxes).astype(int).tolist():
             yield [(Mask.from_patch(np.ones((y1 - y0, x1 - x0), bool), x0, y0, self._shape), 1.0)]
 
@@ -63,22 +65,22 @@ def rescored(
     label_only: bool = False,
 ) -> Tracks:
     """A stored result's tracks, scored anew from their summaries."""
-    store, settings = Store.open(folder / FILE_NAME), pipeline.settings
+    store, settings = Store.open(folder / STORE_NAME), pipeline.settings
     stored = store.tracks()
-    summaries = {tracklet: Summary.from_bytes(data) for tracklet, data in store.summaries()}
+    all_features = {tracklet: TrackletFeatures.from_bytes(data) for tracklet, data in store.all_features()}
     length = stored.video.num_frames
     rules = stored.classes, settings.min_confidence, settings.remember, length
     tracks = []
-    for track in make_tracks(summaries, pipeline.vocabulary, *rules, classifier_weight=weight)[0]:
+    for track in link_and_label(all_features, pipeline.vocabulary, *rules, classifier_weight=weight)[0]:
         share = stored[track.id].num_frames / length
         listed = {label: share * score for label, score in track.scores.items() if share * score > threshold}
         if label_only:
             listed = {label: score for label, score in listed.items() if label == track.label}
         tracks.append(replace(stored[track.id], benchmark_scores=listed))
 
-    def read(start: int, stop: int) -> Iterator[Row]:
+    def read(start: int, stop: int) -> Iterator[MaskRow]:
         for frame in stored.frames(start, stop):
-            yield from (Row(frame.index, *pair) for pair in zip(frame.ids, frame.masks, strict=True))
+            yield from (MaskRow(frame.index, *pair) for pair in zip(frame.ids, frame.masks, strict=True))
 
     return Tracks(stored.video, stored.classes, tracks, read)
 
@@ -98,9 +100,7 @@ def by_masks(
     for source, (side, segmenter) in sources.items():
         pipeline = WithMasksFrom(fps=24 / every, segmenter=segmenter, **SETTINGS)
         pipeline.side = side
-        clips = {
-            name: [s.picture for s in open_video(path).stills()][::every] for name, path in videos.items()
-        }
+        clips = {name: [s.image for s in open_video(path).frames()][::every] for name, path in videos.items()}
         figures[source] = ap(truth, {name: pipeline.run(clip, name=name) for name, clip in clips.items()})
     return figures
 

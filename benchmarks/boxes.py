@@ -4,7 +4,7 @@ import time
 
 import masklet
 from benchmarks import common
-from masklet.training.distilling.agreement import box_of
+from masklet.training.distillation.agreement import box_of
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.networks import Classifier
+from masklet.models import Classifier
 from masklet.settings import Settings
-from masklet.video.folders import read_pictures
+from masklet.video.folders import read_images
 from masklet.vocabulary import VOCABULARIES, Vocabulary
 
 
@@ -22,17 +22,13 @@ def main() -> None:
     for part in ("train2017", "val2017"):
         for tracks in masklet.load_all(options.data / f"coco/annotations/instances_{part}.json").values():
             (frame,) = tracks.frames()
-            (picture,) = read_pictures([options.data / "coco" / part / tracks.video.frame_names[0]])
+            (image,) = read_images([options.data / "coco" / part / tracks.video.frame_names[0]])
             pairs = zip(frame.tracks, frame.masks, strict=True)
-            objects += [
-                (t.label, picture, m.decode()) for t, m in pairs if t.label in known and m.area > 32**2
-            ]
+            objects += [(t.label, image, m.decode()) for t, m in pairs if t.label in known and m.area > 32**2]
     rows = []
     for name in options.models:
         classifier, start = Classifier(name, "cpu"), time.perf_counter()
-        answers = [
-            vocabulary.from_imagenet(classifier(picture, mask)).argmax() for _, picture, mask in objects
-        ]
+        answers = [vocabulary.from_imagenet(classifier(image, mask)).argmax() for _, image, mask in objects]
         milliseconds = 1000 * (time.perf_counter() - start) / len(objects)
         right = np.mean([vocabulary.classes[a] == o[0] for a, o in zip(answers, objects, strict=True)])
         rows.append((name, 100 * right, round(milliseconds)))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from masklet.networks.precision import cpu_precision
+from masklet.models.runtime.precision import cpu_precision
 from masklet.video import find_videos
 
 _FOOTAGE = {"davis": "davis/videos", "crossings": "crossings/JPEGImages", "six-people": "footage"}

@@ -13,7 +13,7 @@ import numpy as np
 import masklet
 from benchmarks import common
 from benchmarks.presets import loaded
-from masklet.pictures import Picture, resize
+from masklet.structures.images import RgbImage, resize
 from masklet.video import open_video, write_video
 
 FIRST_FRAME = """
@@ -34,16 +34,16 @@ def command_seconds(*arguments: object) -> float:
     return sorted(seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(3))[1]
 
 
-def remade(source: Path, path: Path, change: Callable[[Picture], Picture]) -> Path:
+def remade(source: Path, path: Path, change: Callable[[RgbImage], RgbImage]) -> Path:
     """The first two seconds of a video, with each picture changed."""
-    write_video(path, ((s.time, change(s.picture)) for s in islice(open_video(source).stills(), 48)), 24)
+    write_video(path, ((s.time, change(s.image)) for s in islice(open_video(source).frames(), 48)), 24)
     return path
 
 
-def crowd(picture: Picture) -> Picture:
+def crowd(image: RgbImage) -> RgbImage:
     """Thirty copies of the middle of the frame, at 720p."""
-    height, width = picture.shape[:2]
-    middle = picture[height // 8 :, 3 * width // 8 : 11 * width // 16]
+    height, width = image.shape[:2]
+    middle = image[height // 8 :, 3 * width // 8 : 11 * width // 16]
     return np.tile(resize(middle, 240, 128), (3, 10, 1))
 
 
@@ -60,15 +60,15 @@ def main() -> None:
         print(f"The overlay adds {drawing / tracking:.0%} to a fast run\n")
 
         changes = {
-            "854×480": lambda picture: picture,
-            "1920×1080": lambda picture: resize(picture, 1080, 1920),
-            "3840×2160": lambda picture: resize(picture, 2160, 3840),
+            "854×480": lambda image: image,
+            "1920×1080": lambda image: resize(image, 1080, 1920),
+            "3840×2160": lambda image: resize(image, 2160, 3840),
             "30 people, 1280×720": crowd,
         }
         rows = []
         for number, (name, change) in enumerate(changes.items()):
             clip = remade(videos["hike"], Path(scratch, f"{number}.mp4"), change)
-            times = [seconds(sum, (1 for _ in open_video(clip).stills()))]
+            times = [seconds(sum, (1 for _ in open_video(clip).frames()))]
             times.append(seconds(balanced.run, clip, scratch, overlay=False))
             people = sum(track.label == "person" for track in masklet.load(Path(scratch, clip.stem)))
             rows.append((name, *(round(1000 * time / 48) for time in times), people))

@@ -6,16 +6,16 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.pictures import Picture, resize
+from masklet.structures.images import RgbImage, resize
 from masklet.video import open_video
 
 HEIGHTS = (96, 64, 48, 40, 32, 24)  # of the walker, in pixels
 CLIPS = ("hike", "lucia", "rollerblade")
 
 
-def far_off(picture: Picture, scale: float) -> Picture:
+def far_off(image: RgbImage, scale: float) -> RgbImage:
     """The scene shrunk into the middle of a grey frame."""
-    small = resize(picture, *(round(scale * side) for side in picture.shape[:2]))
+    small = resize(image, *(round(scale * side) for side in image.shape[:2]))
     spare = np.subtract((1080, 1920, 3), small.shape)
     return np.pad(small, np.column_stack([spare // 2, spare - spare // 2]), constant_values=128)
 
@@ -27,10 +27,10 @@ def main() -> None:
     pipelines = {size: masklet.Pipeline(size=size, classes=["person"]) for size in options.sizes}
     found = {size: dict.fromkeys(HEIGHTS, 0) for size in options.sizes}
     for clip in CLIPS:
-        stills = list(islice(open_video(common.videos(options.data, "davis")[clip]).stills(), 20, 23))
+        decoded_frames = list(islice(open_video(common.videos(options.data, "davis")[clip]).frames(), 20, 23))
         _, top, _, bottom = next(masklet.load(options.data / "davis/truth" / clip).frames(20)).boxes[0]
         for height in HEIGHTS:
-            frames = [far_off(still.picture, height / (bottom - top)) for still in stills]
+            frames = [far_off(frame.image, height / (bottom - top)) for frame in decoded_frames]
             for size, pipeline in pipelines.items():
                 found[size][height] += len(pipeline.run(frames)) > 0
     header = f"Found, of {len(CLIPS)}", *(f"{height} px" for height in HEIGHTS)

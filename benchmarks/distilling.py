@@ -16,8 +16,8 @@ def halves(data: Path, folder: Path) -> list[Path]:
     (source,), parts = common.videos(data, "six-people").values(), [folder / "first.mp4", folder / "rest.mp4"]
     for path, (start, stop) in zip(parts, ((0, LEARNED), (LEARNED, None)), strict=True):
         if not path.exists():
-            stills = islice(open_video(source).stills(), start, stop)
-            write_video(path, ((still.time, still.picture) for still in stills), 10, "faithful")
+            frames = islice(open_video(source).frames(), start, stop)
+            write_video(path, ((frame.time, frame.image) for frame in frames), 10, "faithful")
     return parts
 
 
@@ -25,7 +25,7 @@ def measure(rest: Path, folder: Path, name: str, **settings: object) -> list[obj
     """Its agreement with the teacher, its masks in frames where the teacher has none, and its speed."""
     teacher = masklet.run(rest, folder / "accurate", preset="accurate", classes=["person"], device="cpu")
     pipeline = masklet.Pipeline(classes=["person"], device="cpu", **settings)
-    pipeline.run([still.picture for still in islice(open_video(rest).stills(), 100, 110)])
+    pipeline.run([decoded.image for decoded in islice(open_video(rest).frames(), 100, 110)])
     start = time.perf_counter()
     found = pipeline.run(rest, folder / name, overlay=False, overwrite=True)
     speed = found.video.num_frames / (time.perf_counter() - start)

@@ -67,8 +67,8 @@ def names(data: Path, detector: Path | str) -> list[str]:
         [],
     )
     for name in ("rhino", "elephant", "bear", "dog-agility", "flamingo", "hike", "bus"):
-        pictures = [still.picture for still in open_video(videos[name]).stills()]
-        tracks = pipeline.run(pictures[LEARNED:] if name == "rhino" else pictures[:20])
+        images = [frame.image for frame in open_video(videos[name]).frames()]
+        tracks = pipeline.run(images[LEARNED:] if name == "rhino" else images[:20])
         areas = {
             id: sum(mask.area for mask in masks.values()) for id, masks in tracks.masks_by_track().items()
         }

@@ -10,13 +10,13 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet import networks
-from masklet.masks import Mask
-from masklet.networks import graphs
-from masklet.pictures import Picture
+from masklet import models
+from masklet.models.runtime import backends
+from masklet.structures.images import RgbImage
+from masklet.structures.masks import Mask
 from masklet.video import read_frames
 
-Scenes = Sequence[tuple[Picture, Sequence[Mask]]]
+Scenes = Sequence[tuple[RgbImage, Sequence[Mask]]]
 Work = Callable[[Scenes], list[Any]]
 DEFAULTS = masklet.Settings()
 
@@ -26,36 +26,36 @@ def boxes(masks: Sequence[Mask]) -> np.ndarray:
 
 
 def detector(device: str) -> Work:
-    detect = networks.Detector(DEFAULTS.detector, 448, device)
+    detect = models.Detector(DEFAULTS.detector, 448, device)
     return lambda scenes: [found[found.confidences > 0.5].boxes for found in detect([p for p, _ in scenes])]
 
 
 def segmenter(device: str) -> Work:
-    sam = networks.Segmenter(DEFAULTS.segmenter, [(512, 512)], device)
+    sam = models.Segmenter(DEFAULTS.segmenter, [(512, 512)], device)
     return lambda scenes: [
         readings[0][0] for p, masks in scenes for readings in sam.look(p, boxes(masks)).masks(boxes(masks))
     ]
 
 
 def memory(device: str) -> Work:
-    sam = networks.Memory(DEFAULTS.segmenter, 448, 3, device)
+    sam = models.Memory(DEFAULTS.segmenter, 448, 3, device)
 
-    def recall(picture: Picture, masks: Sequence[Mask]) -> Mask:
-        first = sam.look(picture, boxes(masks))
-        moved = sam.look(np.roll(picture, 8, 1), boxes(masks))
+    def recall(image: RgbImage, masks: Sequence[Mask]) -> Mask:
+        first = sam.look(image, boxes(masks))
+        moved = sam.look(np.roll(image, 8, 1), boxes(masks))
         return moved.mask(moved.recall(first.memorise(first.prompt(boxes(masks)[0])[0]), []))
 
     return lambda scenes: [recall(*scene) for scene in scenes]
 
 
 def classifier(device: str) -> Work:
-    classify = networks.Classifier(DEFAULTS.classifier, device)
-    return lambda scenes: [classify(picture, mask) for picture, masks in scenes for mask in masks]
+    classify = models.Classifier(DEFAULTS.classifier, device)
+    return lambda scenes: [classify(image, mask) for image, masks in scenes for mask in masks]
 
 
 def reid(device: str) -> Work:
-    embed = networks.Embedder(DEFAULTS.reid, device)
-    return lambda scenes: [embed(picture, mask) for picture, masks in scenes for mask in masks]
+    embed = models.Embedder(DEFAULTS.reid, device)
+    return lambda scenes: [embed(image, mask) for image, masks in scenes for mask in masks]
 
 
 def furthest_corner(found: np.ndarray, wanted: np.ndarray) -> float:
@@ -78,17 +78,15 @@ def main() -> None:
     options = parser.parse_args()
     print(common.processor(options.device), end="\n\n")
     truth = masklet.load(options.data / "crossings/truth/crossing-1")
-    pictures = read_frames(
-        replace(truth.video, source=common.videos(options.data, "crossings")["crossing-1"])
-    )
-    frames = zip(pictures, truth.frames(), strict=True)
-    scenes = [(picture, [mask.decode() for mask in frame.masks]) for picture, frame in frames][::9]
+    images = read_frames(replace(truth.video, source=common.videos(options.data, "crossings")["crossing-1"]))
+    frames = zip(images, truth.frames(), strict=True)
+    scenes = [(image, [mask.decode() for mask in frame.masks]) for image, frame in frames][::9]
     rows = []
     for load, (name, difference) in NETWORKS.items():
         if options.networks and load.__name__ not in options.networks:
             continue
         with mock.patch.object(
-            graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu")
+            backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
         ):
             wanted = load("cpu")(scenes)
         work = load(options.device)

@@ -27,7 +27,7 @@ def measure(data: Path, model: Path, device: str = "cpu", **settings: Any) -> di
     for kind, (name, videos) in zip(("seen", "unseen"), footage(data).items(), strict=True):
         with tempfile.TemporaryDirectory() as scratch:
             results, capped = Path(scratch, "results"), Path(scratch, "davis")
-            pipeline.run([next(open_video(next(iter(videos.values()))).stills()).picture])
+            pipeline.run([next(open_video(next(iter(videos.values()))).frames()).image])
             start = time.perf_counter()
             frames = sum(pipeline.run(p, results, overlay=False).video.num_frames for p in videos.values())
             figures[f"frames a second, {kind}"] = frames / (time.perf_counter() - start)

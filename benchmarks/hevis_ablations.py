@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import masklet
 from benchmarks import common, hevis
-from masklet.files import replacing
 from masklet.training import RECIPES, Recipe
+from masklet.utils.files import atomic_write
 
 SEEDS = (0, 1, 2)
 FIGURES = ("AP, seen", "J&F, seen", "J&F, unseen")
@@ -60,7 +60,7 @@ def scores(data: Path, model: Path, settings: dict[str, Any], device: str) -> di
     record = model / "scores" / ("-".join(["run", *map(str, settings.values())]) + ".json")
     if not record.exists():
         figures = hevis.measure(data, model, device, **settings)
-        with replacing(record) as scratch:
+        with atomic_write(record) as scratch:
             scratch.write_text(json.dumps({name: figures[name] for name in FIGURES}))
     return json.loads(record.read_text())
 
@@ -71,7 +71,7 @@ def spread(model: Path) -> float:
     return np.mean([e.value for e in curves.Scalars(name)[-20:]]) if name in curves.Tags()["scalars"] else 0
 
 
-def summary(values: Sequence[float]) -> str:
+def features(values: Sequence[float]) -> str:
     return f"{np.mean(values):.1f}" + (
         f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else ""
     )
@@ -111,7 +111,7 @@ def main() -> None:
             rows = []
             for arm, *_ in chosen:
                 runs = {model: job.result() for (name, model), job in scored.items() if name == arm}
-                figures = (summary([run[figure] for run in runs.values()]) for figure in FIGURES)
+                figures = (features([run[figure] for run in runs.values()]) for figure in FIGURES)
                 rows.append([arm, *figures, f"{np.mean(list(map(spread, runs))):.2f}"])
     common.print_table(("Arm", *FIGURES, "Spread of A"), rows)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.linking import Summary
-from masklet.pipeline.naming import make_tracks
+from masklet.linking import TrackletFeatures
+from masklet.linking.building import link_and_label
 from masklet.video import open_video, write_video
 from masklet.vocabulary import Vocabulary
 from masklet.vocabulary.classes import COCO
@@ -44,7 +44,7 @@ def measured(work: Callable[[], object]) -> tuple[float, float]:
 
 def track(video: Path, output: Path, preset: str) -> tuple[float, float]:
     pipeline = masklet.Pipeline(preset=preset, device="cpu")
-    pipeline.run(still.picture for still in islice(open_video(video).stills(), 80, 100))
+    pipeline.run(frame.image for frame in islice(open_video(video).frames(), 80, 100))
     return measured(partial(pipeline.run, video, output, overlay=False))
 
 
@@ -57,22 +57,22 @@ def use(command: str, result: Path) -> tuple[float, float]:
     return measured(work[command])
 
 
-def tracklets(count: int, lanes: int = 10, pieces: int = 5) -> dict[int, Summary]:
+def tracklets(count: int, lanes: int = 10, tracklets: int = 5) -> dict[int, TrackletFeatures]:
     """Ten objects in view at a time, at 24 frames a second. Each is lost and found again four times."""
     random, made = np.random.default_rng(0), {}
-    for first in range(0, count, pieces):
+    for first in range(0, count, tracklets):
         colours, appearance = random.gamma(0.1, size=(3, 294)), random.normal(size=384)
-        turn, lane = divmod(first // pieces, lanes)
-        for piece in range(pieces):
-            frames = 30 * (turn * pieces + piece) + lane + np.arange(24)
-            x, y = 4 * (frames - 30 * turn * pieces), np.full(24, 100 * lane)
+        turn, lane = divmod(first // tracklets, lanes)
+        for observations in range(tracklets):
+            frames = 30 * (turn * tracklets + observations) + lane + np.arange(24)
+            x, y = 4 * (frames - 30 * turn * tracklets), np.full(24, 100 * lane)
             path = np.column_stack([frames, frames / 24, 0 * y, x, y, x + 60, y + 90]).astype(float)
             scores = np.float32(np.arange(len(COCO)) == 0)
             looks = (
                 np.float32(appearance + random.normal(0, 0.4, 384)),
                 np.float32(colours * random.gamma(4, size=(3, 294))),
             )
-            made[first + piece] = Summary(
+            made[first + observations] = TrackletFeatures(
                 path[:8], path[-8:], 24, 24, 24, 22.0, 22 * scores, 0 * scores, *looks
             )
     return made
@@ -80,7 +80,7 @@ def tracklets(count: int, lanes: int = 10, pieces: int = 5) -> dict[int, Summary
 
 def merge(count: int, max_objects: int | None) -> list[object]:
     made, start = tracklets(count), time.perf_counter()
-    tracks, _ = make_tracks(made, Vocabulary(None, COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
+    tracks, _ = link_and_label(made, Vocabulary(None, COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
     return [count, max_objects or "", len(tracks), time.perf_counter() - start, common.peak_gigabytes()]
 
 
@@ -104,7 +104,7 @@ def main() -> None:
             Path(scratch, "loop.mp4"),
             [],
         )
-        write_video(loop, ((s.time, s.picture) for s in islice(open_video(source).stills(), LOOP)), 10)
+        write_video(loop, ((s.time, s.image) for s in islice(open_video(source).frames(), LOOP)), 10)
         for frames in options.frames:
             video = looped(loop, Path(scratch, f"{frames}.mp4"), frames)
             figures = [alone(track, video, Path(scratch, "out"), options.preset)]

@@ -12,20 +12,20 @@ import numpy as np
 import masklet
 from benchmarks import common
 from benchmarks.presets import loaded
-from masklet.pictures import Picture
+from masklet.structures.images import RgbImage
 from masklet.video import open_video
 
 FPS, FRAMES = 25, 500
 
 
-def broadcast(listener: socket.socket, pictures: list[Picture], sent: list[float]) -> None:
+def broadcast(listener: socket.socket, images: list[RgbImage], sent: list[float]) -> None:
     """As a camera would: H.264 with no look-ahead, each frame at its time. The encoding is done first."""
     with listener.accept()[0] as peer, peer.makefile("wb", 0) as wire, av.open(wire, "w", "mpegts") as output:
         stream = output.add_stream("libx264", FPS, {"preset": "ultrafast", "tune": "zerolatency"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.height, stream.width = images[0].shape[:2]
         packets = []
-        for number, picture in enumerate(pictures):
-            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+        for number, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(image, "rgb24")
             frame.pts, frame.time_base = number, Fraction(1, FPS)
             packets += stream.encode(frame)
         start = time.perf_counter()
@@ -38,11 +38,11 @@ def broadcast(listener: socket.socket, pictures: list[Picture], sent: list[float
 def main() -> None:
     (source,) = common.videos(common.parser(__doc__).parse_args().data, "six-people").values()
     print(common.processor(), end="\n\n")
-    pictures, rows = [still.picture for still in islice(open_video(source).stills(), FRAMES)], []
+    images, rows = [decoded.image for decoded in islice(open_video(source).frames(), FRAMES)], []
     for preset in ("fast", "balanced", "accurate"):
         pipeline: masklet.Pipeline = loaded(preset)
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            threading.Thread(target=broadcast, args=(listener, pictures, sent := [])).start()
+            threading.Thread(target=broadcast, args=(listener, images, sent := [])).start()
             stream = pipeline.stream(f"tcp://127.0.0.1:{listener.getsockname()[1]}")
             delays = [time.perf_counter() - sent[frame.number] for frame in stream]
         rows.append([preset, np.median(delays), max(delays), FRAMES - len(delays), len(stream.tracks)])

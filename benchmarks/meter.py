@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from masklet.networks import graphs
+from masklet.models.runtime import backends
 
 _items: Counter[tuple[str, tuple[int, ...]]] = Counter()
 _replays: dict[tuple[str, tuple[int, ...]], Callable[[], object]] = {}
-_load_graph = graphs.load_graph
+_load_graph = backends.load_graph
 
 
-def _load_counted(checkpoint: Any, source: str, examples: Sequence[Any], device: str) -> graphs.Graph:
+def _load_counted(checkpoint: Any, source: str, examples: Sequence[Any], device: str) -> backends.Graph:
     graph, key = _load_graph(checkpoint, source, examples, device), (source, examples[0].shape)
     _replays[key] = partial(graph, *examples)
 
@@ -26,7 +26,7 @@ def _load_counted(checkpoint: Any, source: str, examples: Sequence[Any], device:
 
 def install() -> None:
     """Count the calls of every graph that this process loads from now on."""
-    graphs.load_graph = _load_counted
+    backends.load_graph = _load_counted
 
 
 def reset() -> None:

@@ -15,28 +15,28 @@ from numpy.typing import NDArray
 import masklet
 from benchmarks import common, stock
 from benchmarks.presets import loaded
-from masklet.formats.reading import Draft, assemble
-from masklet.masks import Mask
-from masklet.pictures import Picture
 from masklet.settings import PRESETS, Settings
-from masklet.tracks import NO_CLASS
+from masklet.structures.builder import TrackBuilder, build_tracks
+from masklet.structures.images import RgbImage
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import NO_CLASS
 from masklet.video import open_video
 
 CLIPS = ("hike", "dog-agility", "soccerball", "crossing-1")  # slow, quick, small, and three that cross
 
-Found = Iterator[tuple[int, int, NDArray[np.bool_]]]
+FrameMasks = Iterator[tuple[int, int, NDArray[np.bool_]]]
 """Each mask, after its frame and its track."""
 
 
-def bytetrack(pictures: Sequence[Picture]) -> Found:
+def bytetrack(images: Sequence[RgbImage]) -> FrameMasks:
     """With default settings, under which a track has no id in its first frame."""
     import supervision
     import trackers
 
     tracker = trackers.ByteTrackTracker()
-    for frame, picture in enumerate(pictures):
-        found = stock.detect(picture)
-        masks = stock.segment(picture, found["boxes"])
+    for frame, image in enumerate(images):
+        found = stock.detect(image)
+        masks = stock.segment(image, found["boxes"])
         tracked = tracker.update(supervision.Detections(found["boxes"], masks, found["scores"]))
         for id, mask in zip(tracked.tracker_id, tracked.mask if len(tracked) else (), strict=True):
             if id >= 0:
@@ -51,34 +51,36 @@ def _sam_video() -> tuple[Any, Any]:
     return tuple(kind.from_pretrained(Settings.segmenter) for kind in kinds)
 
 
-def sam_video(pictures: Sequence[Picture]) -> Found:
+def sam_video(images: Sequence[RgbImage]) -> FrameMasks:
     """It follows the first frame's detections above 0.9, since each object adds to every frame's cost."""
-    found = stock.detect(pictures[0])
+    found = stock.detect(images[0])
     boxes = found["boxes"][found["scores"] > 0.9].tolist()
     if not boxes:
         return
     processor, model = _sam_video()
-    session = processor.init_video_session(video=np.stack(pictures))
+    session = processor.init_video_session(video=np.stack(images))
     processor.add_inputs_to_inference_session(session, 0, list(range(len(boxes))), input_boxes=[boxes])
     for output in model.propagate_in_video_iterator(session, start_frame_idx=0):
-        (masks,) = processor.post_process_masks([output.pred_masks], [pictures[0].shape[:2]])
+        (masks,) = processor.post_process_masks([output.pred_masks], [images[0].shape[:2]])
         yield from ((output.frame_idx, id, mask[0].numpy()) for id, mask in enumerate(masks))
 
 
-PEERS: dict[str, Callable[[Sequence[Picture]], Found]] = {
+PEERS: dict[str, Callable[[Sequence[RgbImage]], FrameMasks]] = {
     "stock + ByteTrack": bytetrack,
     "SAM 2.1 video": sam_video,
 }
 
 
-def _track(contender: str, pictures: Sequence[Picture], truth: masklet.Tracks) -> masklet.Tracks:
+def _track(contender: str, images: Sequence[RgbImage], truth: masklet.Tracks) -> masklet.Tracks:
     if contender in PRESETS:
-        return loaded(contender).run(pictures, name=truth.video.name)
-    drafts: dict[int, Draft] = {}
-    for frame, id, pixels in PEERS[contender](pictures):
+        return loaded(contender).run(images, name=truth.video.name)
+    builders: dict[int, TrackBuilder] = {}
+    for frame, id, pixels in PEERS[contender](images):
         if pixels.any():
-            drafts.setdefault(id, Draft(id + 1, {NO_CLASS: 1.0})).add(frame, Mask.from_array(pixels).encode())
-    return assemble(truth.video, [NO_CLASS], drafts.values())
+            builders.setdefault(id, TrackBuilder(id + 1, {NO_CLASS: 1.0})).add(
+                frame, Mask.from_array(pixels).encode()
+            )
+    return build_tracks(truth.video, [NO_CLASS], builders.values())
 
 
 def measure(contender: str, data: Path, clips: Sequence[str], frames: int) -> tuple[float, dict[str, float]]:
@@ -92,12 +94,12 @@ def measure(contender: str, data: Path, clips: Sequence[str], frames: int) -> tu
     with tempfile.TemporaryDirectory() as scratch:
         for clip in clips:
             name = "crossings" if clip.startswith("crossing") else "davis"
-            pictures = [
-                s.picture.copy() for s in islice(open_video(common.videos(data, name)[clip]).stills(), frames)
+            images = [
+                s.image.copy() for s in islice(open_video(common.videos(data, name)[clip]).frames(), frames)
             ]
-            truths[clip] = masklet.load(data / name / "truth" / clip).sample(range(len(pictures)))
+            truths[clip] = masklet.load(data / name / "truth" / clip).sample(range(len(images)))
             start = time.perf_counter()
-            tracks = _track(contender, pictures, truths[clip])
+            tracks = _track(contender, images, truths[clip])
             seconds += time.perf_counter() - start
             masklet.export(tracks, scratch, "davis", overwrite=True)
         report = masklet.evaluate(truths, scratch, metrics=["jf"])

@@ -9,13 +9,13 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.pipeline import redacting
+from masklet.redaction import redactor
 
 
-def redact(path: Path, output: Path) -> tuple[redacting.Redacted, list[np.ndarray]]:
+def redact(path: Path, output: Path) -> tuple[redactor.Redacted, list[np.ndarray]]:
     """With the maps that it paints by. In the video, dark clothes could pass for the fill."""
-    maps, own = [], redacting.hidden_in
-    with mock.patch.object(redacting, "hidden_in", lambda *a: (maps.append(m) or m for m in own(*a))):
+    maps, own = [], redactor.hidden_in
+    with mock.patch.object(redactor, "hidden_in", lambda *a: (maps.append(m) or m for m in own(*a))):
         return masklet.redact(path, output, device="cpu", overwrite=True), maps
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.formats.reading import Draft, assemble, even_times
-from masklet.masks import Mask
-from masklet.tracks import Tracks, VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import Tracks, VideoInfo
 from masklet.vocabulary import VOCABULARIES
 from tests.builders import perturbed
 
@@ -33,15 +33,15 @@ def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
     for number in range(300):
         names = [f"{frame:05d}.jpg" for frame in range(28)]
         video = VideoInfo(f"{number:010x}", 720, 1280, even_times(28), names)
-        drafts = [
-            Draft(None, {str(random.choice(CLASSES)): 1.0}, dict(enumerate(shapes[shape])))
+        builders = [
+            TrackBuilder(None, {str(random.choice(CLASSES)): 1.0}, dict(enumerate(shapes[shape])))
             for shape in random.choice(len(shapes), 2, replace=False)
         ]
-        truth, guesses = assemble(video, CLASSES, drafts), []
+        truth, guesses = build_tracks(video, CLASSES, builders), []
         for guess in (perturbed(truth, [number, attempt]) for attempt in range(5)):
             masks = guess.masks_by_track()
-            guesses += [Draft(None, dict(track.scores), masks[track.id]) for track in guess]
-        yield truth, assemble(video, CLASSES, guesses[:10])
+            guesses += [TrackBuilder(None, dict(track.scores), masks[track.id]) for track in guess]
+        yield truth, build_tracks(video, CLASSES, guesses[:10])
 
 
 def write_files(data: Path, root: Path) -> dict[str, int]:
@@ -63,7 +63,7 @@ def write_files(data: Path, root: Path) -> dict[str, int]:
 
 def timed(who: str, metric: str, root: Path, lengths: dict[str, int]) -> tuple[float, float, float]:
     """Seconds without the imports, peak gigabytes, and the figure."""
-    from masklet.evaluation import evaluate
+    from masklet.evaluation.pairing import evaluate
     from tests import oracle
 
     paths = oracle.ytvis_paths(root) if metric == "ap" else (root / "truth", root / "runs/ours/data")

@@ -10,7 +10,7 @@ import numpy as np
 import skimage.data
 
 import masklet
-from masklet.pictures import Picture
+from masklet.structures.images import RgbImage
 from masklet.video import write_video
 from tests import browsing
 
@@ -19,7 +19,7 @@ SHOTS = [("astronaut", 1.0, 0), ("coffee", 1.0, 0.4), ("chelsea", 1.0, 0.5), ("a
 """Each photograph, how far it is enlarged, and how far down it the view lies."""
 
 
-def pans() -> Iterator[Picture]:
+def pans() -> Iterator[RgbImage]:
     for name, zoom, down in SHOTS:
         photo = getattr(skimage.data, name)()
         scale = 1.1 * zoom * SIZE[0] / photo.shape[1]
@@ -45,7 +45,7 @@ def main() -> None:
             page.get_by_role("button", name="Before").click()
             page.mouse.move(0, 0)
             page.wait_for_timeout(3000)
-            page.screenshot(path=options.picture)
+            page.screenshot(path=options.image)
 
 
 if __name__ == "__main__":

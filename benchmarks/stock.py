@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.networks.telemetry import quiet_hub
-from masklet.pictures import Picture
 from masklet.settings import Settings
+from masklet.structures.images import RgbImage
+from masklet.utils.telemetry import quiet_hub
 from masklet.video import open_video
 
 
@@ -32,24 +32,24 @@ def _networks() -> tuple[Any, ...]:
     )
 
 
-def detect(picture: Picture) -> dict[str, NDArray[Any]]:
+def detect(image: RgbImage) -> dict[str, NDArray[Any]]:
     """`boxes`, `scores` and `labels`."""
     import torch
 
     processor, model, _, _ = _networks()
     with torch.inference_mode():
-        output = model(**processor(images=picture, return_tensors="pt"))
-    (found,) = processor.post_process_object_detection(output, target_sizes=[picture.shape[:2]])
+        output = model(**processor(images=image, return_tensors="pt"))
+    (found,) = processor.post_process_object_detection(output, target_sizes=[image.shape[:2]])
     return {name: column.numpy() for name, column in found.items()}
 
 
-def segment(picture: Picture, boxes: NDArray[Any]) -> NDArray[np.bool_]:
+def segment(image: RgbImage, boxes: NDArray[Any]) -> NDArray[np.bool_]:
     import torch
 
     if not len(boxes):
-        return np.zeros((0, *picture.shape[:2]), bool)
+        return np.zeros((0, *image.shape[:2]), bool)
     _, _, processor, model = _networks()
-    inputs = processor(images=picture, input_boxes=[boxes.tolist()], return_tensors="pt")
+    inputs = processor(images=image, input_boxes=[boxes.tolist()], return_tensors="pt")
     with torch.inference_mode():
         output = model(**inputs, multimask_output=False)
     return processor.post_process_masks(output.pred_masks, inputs["original_sizes"])[0][:, 0].numpy()
@@ -58,9 +58,9 @@ def segment(picture: Picture, boxes: NDArray[Any]) -> NDArray[np.bool_]:
 def seconds_a_frame(path: Path, frames: Sequence[int]) -> float:
     """The mean over these frames of a video, without loading the networks or decoding."""
     _networks()
-    stills = islice(open_video(path).stills(), max(frames) + 1)
-    pictures = [still.picture.copy() for still in stills if still.index in frames]
+    decoded_frames = islice(open_video(path).frames(), max(frames) + 1)
+    images = [frame.image.copy() for frame in decoded_frames if frame.index in frames]
     start = time.perf_counter()
-    for picture in pictures:
-        segment(picture, detect(picture)["boxes"])
-    return (time.perf_counter() - start) / len(pictures)
+    for image in images:
+        segment(image, detect(image)["boxes"])
+    return (time.perf_counter() - start) / len(images)

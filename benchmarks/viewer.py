@@ -12,13 +12,15 @@ import numpy as np
 
 import masklet
 from benchmarks import common, hours
-from masklet.ledger import Span
-from masklet.masks import Mask
-from masklet.store import FILE_NAME, Store
-from masklet.tracks import Origin, Track
+from masklet.store import Store
+from masklet.store.track_table import Span
+from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.masks import Mask
+from masklet.structures.tracklets import Observation
+from masklet.structures.tracks import Origin, Track
+from masklet.utils.outputs import STORE_NAME
 from masklet.video import open_video, write_video
 from masklet.vocabulary.classes import COCO
-from masklet.windows import Sighting, Still, Window
 from tests import browsing
 
 FPS, FRAMES, TRACKS, LENGTH = 25, 90_000, 1000, 360  # so four objects a frame
@@ -34,10 +36,10 @@ COUNTED = """async seconds => {
 def made_up_result(data: Path, folder: Path) -> Path:
     """`six-people` in a loop, with ellipses for masks."""
     (source,) = common.videos(data, "six-people").values()
-    pictures = (still.picture for still in islice(open_video(source).stills(), hours.LOOP))
-    write_video(loop := folder / "loop.mp4", ((n / FPS, picture) for n, picture in enumerate(pictures)), FPS)
+    images = (frame.image for frame in islice(open_video(source).frames(), hours.LOOP))
+    write_video(loop := folder / "loop.mp4", ((n / FPS, image) for n, image in enumerate(images)), FPS)
     video = open_video(hours.looped(loop, folder / "hour.mp4", FRAMES))
-    height, width = shape = next(video.stills()).picture.shape[:2]
+    height, width = shape = next(video.frames()).image.shape[:2]
     meta = {
         "name": "hour",
         "fingerprint": video.fingerprint,
@@ -45,18 +47,24 @@ def made_up_result(data: Path, folder: Path) -> Path:
         "width": width,
         "classes": COCO,
     }
-    store = Store.create(folder / "hour" / FILE_NAME, meta | video.whereabouts | {"settings": {"fps": None}})
+    store = Store.create(folder / "hour" / STORE_NAME, meta | video.location | {"settings": {"fps": None}})
     store.add_window(
-        Window([Still(n, n / FPS, None, None, n, stamp=n / FPS) for n in range(FRAMES)], 0, None), {}, {}
+        Window(
+            [DecodedFrame(n, n / FPS, None, None, n, pts_seconds=n / FPS) for n in range(FRAMES)], 0, None
+        ),
+        {},
+        {},
     )
     patch = cv2.ellipse(np.zeros((160, 70), np.uint8), ((35, 80), (68, 158), 0), 1, -1) > 0
     places = [Mask(patch, x, y, shape) for y in range(0, 260, 65) for x in range(0, 2 * LENGTH - 40, 2)]
     tracks, spans, scores = [], [], dict.fromkeys(COCO, 0.001)
-    for id, summary in hours.tracklets(TRACKS).items():
+    for id, features in hours.tracklets(TRACKS).items():
         frames = range(first := id * FRAMES // TRACKS, min(first + LENGTH, FRAMES))
         masks = (places[(id % 4 * 340 + n - first) % len(places)] for n in frames)
-        piece = [Sighting(n, mask, 0.9, Origin.DETECTED) for n, mask in zip(frames, masks, strict=True)]
-        store.add_window(Window([], 0, None), {id: piece}, {id: summary.to_bytes()})
+        observations = [
+            Observation(n, mask, 0.9, Origin.DETECTED) for n, mask in zip(frames, masks, strict=True)
+        ]
+        store.add_window(Window([], 0, None), {id: observations}, {id: features.to_bytes()})
         track = Track(id + 1, COCO[id % 3], 0.9, 0, 0, 0, {}, {})
         tracks.append(replace(track, scores=scores | {track.label: 0.9}))
         spans.append(Span(id + 1, id, frames[0], frames[-1], None))

@@ -5,9 +5,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from masklet.formats.reading import Draft, assemble, even_times
-from masklet.masks import Mask
-from masklet.tracks import VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import VideoInfo
 
 CLASSES = ("car", "pedestrian", "dog")
 
@@ -25,19 +25,19 @@ def block(x0, y0, x1, y1, shape=(40, 60)):
 def track(id, masks, label="car", score=1.0, **fields):
     """`masks` has an array or None for each frame."""
     shown = {frame: rle(mask) for frame, mask in enumerate(masks) if mask is not None and mask.any()}
-    return Draft(id, {label: score}, shown, **fields)
+    return TrackBuilder(id, {label: score}, shown, **fields)
 
 
-def video(drafts, length, shape=(40, 60), name="clip", classes=CLASSES, ignore=()):
+def video(builders, length, shape=(40, 60), name="clip", classes=CLASSES, ignore=()):
     regions = [(frame, rle(mask)) for frame, mask in enumerate(ignore) if mask is not None and mask.any()]
-    return assemble(VideoInfo(name, *shape, even_times(length)), classes, drafts, regions)
+    return build_tracks(VideoInfo(name, *shape, even_times(length)), classes, builders, regions)
 
 
 def from_maps(maps, labels=CLASSES, scores=None, **options):
     """From (frames, height, width) ids, in which 255 is ignored. An id's label is `labels[id % n]`."""
     ids = [int(id) for id in np.unique(maps) if id not in (0, 255)]
-    drafts = [track(id, maps == id, labels[id % len(labels)], scores[id] if scores else 1.0) for id in ids]
-    return video(drafts, len(maps), maps.shape[1:], ignore=maps == 255, **options)
+    builders = [track(id, maps == id, labels[id % len(labels)], scores[id] if scores else 1.0) for id in ids]
+    return video(builders, len(maps), maps.shape[1:], ignore=maps == 255, **options)
 
 
 def contents(tracks):
@@ -75,19 +75,19 @@ def random_maps(seed, length=12, shape=(60, 80), objects=4, void=True):
 def perturbed(truth, seed=0):
     """A tracker's version of the truth: masks shifted, missed, doubled elsewhere and given new ids."""
     random = np.random.default_rng(seed)
-    drafts, latest = [], {}
+    builders, latest = [], {}
     for frame in truth.frames():
         for true, mask in [*zip(frame.tracks, frame.masks, strict=True), *((None, m) for m in frame.ignore)]:
             label = true.label if true else truth.classes[0]
             if true not in latest or random.random() < 0.02:
-                latest[true] = Draft(len(drafts) + 1, {label: random.uniform(0.3, 1)})
-                drafts.append(latest[true])
+                latest[true] = TrackBuilder(len(builders) + 1, {label: random.uniform(0.3, 1)})
+                builders.append(latest[true])
             mask, spread = mask.decode(), 1 if random.random() < 0.05 else 0.05
             size = np.array(mask.patch.shape[::-1])
             place = random.normal((mask.x, mask.y), spread * size).clip(0, mask.frame_shape[::-1] - size)
             if random.random() < (0.92 if true else 0.2):
                 latest[true].add(frame.index, Mask(mask.patch, *map(int, place), mask.frame_shape).encode())
-    return assemble(truth.video, truth.classes, [draft for draft in drafts if draft.masks])
+    return build_tracks(truth.video, truth.classes, [builder for builder in builders if builder.masks])
 
 
 id_maps = st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(1, 9)).flatmap(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 from masklet.cli import main
-from masklet.networks import graphs
-from masklet.networks.telemetry import quiet_hub
+from masklet.models.runtime import backends
+from masklet.utils.telemetry import quiet_hub
 from tests import scenes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -50,12 +50,14 @@ def folder(tmp_path, monkeypatch):
 def quick_training(folder, monkeypatch):
     """Two steps of a tiny network stand for any recipe and any length."""
     from masklet.training import RECIPES
-    from masklet.training.loop import Loop
+    from masklet.training.engine.trainer import Trainer
     from tests import toy_models
 
     recipe = replace(toy_models.tiny_recipe(folder / "encoder"), steps=2)
     for name in RECIPES:
         monkeypatch.setitem(RECIPES, name, recipe)
     monkeypatch.setenv("MASKLET_PRECISION", "f32")  # Accelerate keeps one precision for a whole process
-    monkeypatch.setattr(Loop, "steps_in", lambda *_: 2)
-    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
+    monkeypatch.setattr(Trainer, "steps_in", lambda *_: 2)
+    monkeypatch.setattr(
+        backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
+    )

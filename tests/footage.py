@@ -18,7 +18,7 @@ def alike(a, b, tolerance=4):
 
 def encode(
     path,
-    pictures,
+    images,
     times=None,
     codec="libx264",
     layout="yuv444p",
@@ -37,12 +37,12 @@ def encode(
     metadata=None,
 ):
     """Ten frames a second. With `sound`, that codec's stream comes first, and beeps at these times."""
-    times = np.arange(len(pictures)) / 10 if times is None else times
+    times = np.arange(len(images)) / 10 if times is None else times
     with av.open(f"file:{path}", "w", container_options=container or {}) as file:
         file.metadata.update(metadata or {})
         audio = sound and file.add_stream(sound, RATE, layout="mono")
         stream = file.add_stream(codec, 10, {"crf": "10"} | (options or {}))
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.height, stream.width = images[0].shape[:2]
         context = stream.codec_context
         context.pix_fmt, context.time_base, context.color_range = layout, _TICK, 1 + full_range
         if rotation or mirror:
@@ -52,9 +52,9 @@ def encode(
         if matrix and tagged:
             context.colorspace = context.color_primaries = matrix
             context.color_trc = transfer or BT709
-        for time, picture in zip(times, pictures, strict=True):
-            deep = picture.dtype == np.uint16
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb48le" if deep else "rgb24")
+        for time, image in zip(times, images, strict=True):
+            deep = image.dtype == np.uint16
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb48le" if deep else "rgb24")
             frame = av.video.reformatter.VideoReformatter().reformat(
                 frame, format=layout, dst_colorspace=matrix, dst_color_range=1 + full_range
             )
@@ -71,13 +71,13 @@ def encode(
     return path
 
 
-def plain(path, pictures, codec):
+def plain(path, images, codec):
     """At a constant 25 frames a second, with B-frames, for containers that keep no time for each."""
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, 25, {"bf": "2", "g": "7", "b": "2M"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        for picture in pictures:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        stream.height, stream.width = images[0].shape[:2]
+        for image in images:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         file.mux(stream.encode())
     return path
 
@@ -92,14 +92,14 @@ def _flagged(frame):
 
 def woven(early, late):
     """Two moments in the two fields of one frame."""
-    picture = early.copy()
-    picture[1::2] = late[1::2]
-    return picture
+    image = early.copy()
+    image[1::2] = late[1::2]
+    return image
 
 
-def in_hdr(picture, transfer):
+def in_hdr(image, transfer):
     """With white at 203 nits, as ITU-R BT.2408 places it, and the curves of BT.2100."""
-    nits = 203 * (picture / 255) ** 2.4 @ _TO_BT2020.T
+    nits = 203 * (image / 255) ** 2.4 @ _TO_BT2020.T
     if transfer == PQ:
         level = (nits / 10_000) ** (2610 / 16384)
         signal = ((3424 + 77216 * level) / (4096 + 76544 * level)) ** (2523 / 32)

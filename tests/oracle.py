@@ -8,7 +8,7 @@ import json
 import numpy as np
 import trackeval
 
-from masklet.masks import Rle
+from masklet.structures.masks import Rle
 
 _QUIET = {"PRINT_CONFIG": False}
 

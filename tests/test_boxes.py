@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import masklet
 from masklet import MaskletError, Origin
-from masklet.linking import Chain, Summary, confine
+from masklet.linking import Chain, TrackletFeatures, cap_identities
 from masklet.store import Store
 from tests.scenes import save, scene, walk
 
@@ -131,7 +131,7 @@ def test_the_briefest_of_too_many_at_once_is_dropped():
 def chain(first, length, kind):
     ends = np.array([[frame, frame / 24, 0, 0, 0, 9, 9] for frame in (first, first + length - 1)], float)
     look = np.eye(4)[kind] + 0.1
-    return Summary(ends[:1], ends[1:], length, length, 0, 0.9 * length, look, look, look, look)
+    return TrackletFeatures(ends[:1], ends[1:], length, length, 0, 0.9 * length, look, look, look, look)
 
 
 @given(
@@ -140,12 +140,14 @@ def chain(first, length, kind):
 )
 def test_never_more_ids_than_the_limit_and_none_in_two_places(specs, most):
     tracklets = {number: chain(*spec) for number, spec in enumerate(specs)}
-    objects = confine([Chain({n: None}, summary) for n, summary in tracklets.items()], tracklets, most)
+    objects = cap_identities(
+        [Chain({n: None}, features) for n, features in tracklets.items()], tracklets, most
+    )
     assert len(objects) <= most
     assert bool(objects) == bool(specs)
-    for stays in objects:
-        assert all(a.last_frame < b.first_frame for a, b in pairwise(stays))
-    used = [stay.chain for stays in objects for stay in stays]
+    for presences in objects:
+        assert all(a.last_frame < b.first_frame for a, b in pairwise(presences))
+    used = [presence.chain for presences in objects for presence in presences]
     assert len(used) == len(set(used))
     if max((sum(a <= f < a + n for a, n, _ in specs) for f in range(90)), default=0) <= most:
         assert sum(s.last_frame - s.first_frame + 1 for o in objects for s in o) == sum(

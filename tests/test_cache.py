@@ -12,7 +12,8 @@ import pytest
 import safetensors.numpy
 
 from masklet import MaskletError
-from masklet.networks import Checkpoint, Detector, cache
+from masklet.models import Checkpoint, Detector
+from masklet.models.runtime import cache
 from tests import toy_checkpoints
 from tests.scenes import scene
 
@@ -91,7 +92,8 @@ def test_the_compiling_process_ends_with_a_killed_run(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     program = """
 import os, sys, numpy
-from masklet.networks import Checkpoint, graphs
+from masklet.models.runtime import backends as graphs
+from masklet.models import Checkpoint
 sys.path.append(os.getcwd())
 graphs.compiled_graph(Checkpoint(sys.argv[1], "model", "tests.toy_graphs"), "Stalled", [numpy.zeros(1)])
 """

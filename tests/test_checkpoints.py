@@ -13,14 +13,15 @@ import torch
 
 import masklet
 from masklet import MaskletError
-from masklet.networks import Checkpoint, Classifier, Detector, Memory, choose_device, devices, graphs
-from masklet.pictures import resize
+from masklet.models import Checkpoint, Classifier, Detector, Memory, choose_device
+from masklet.models.runtime import backends, devices
+from masklet.structures.images import resize
 from masklet.vocabulary import Vocabulary
 from tests import scenes, toy_checkpoints
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
-PICTURE = scene(("red", 50, 40))
+IMAGE = scene(("red", 50, 40))
 
 
 @pytest.fixture(autouse=True)
@@ -38,12 +39,12 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
 
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
     detector = Detector(str(rt_detr), 448, "cpu")
-    found, other = detector([PICTURE, scene(shot=1)])
+    found, other = detector([IMAGE, scene(shot=1)])
 
     processor = transformers.AutoImageProcessor.from_pretrained(rt_detr)
     with torch.no_grad():
         model = transformers.AutoModelForObjectDetection.from_pretrained(rt_detr)
-        output = model(**processor(resize(PICTURE, 96, 128), return_tensors="pt"))
+        output = model(**processor(resize(IMAGE, 96, 128), return_tensors="pt"))
     (stock,) = processor.post_process_object_detection(output, 0, [(HEIGHT, WIDTH)])
     assert found.scores.shape == (10, 3)
     assert found.scores[0].max() == pytest.approx(float(stock["scores"][0]), abs=1e-4)
@@ -54,8 +55,8 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
 
 
 def test_the_command_takes_another_detector(rt_detr, toy_networks, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("masklet.pipeline.running.Detector", Detector)
-    clip = save(tmp_path / "cage.mp4", [PICTURE] * 3)
+    monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
+    clip = save(tmp_path / "cage.mp4", [IMAGE] * 3)
     assert cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0)[0] == 0
     labels = {line.split(",")[1] for line in (tmp_path / "cage/objects.csv").read_text().splitlines()[1:]}
     assert labels
@@ -101,7 +102,7 @@ sys.addaudithook(lambda event, _: event in events and open({str(marks)!r}, "a"))
         marks.unlink()
     program = """
 import sys, numpy
-from masklet.networks import Detector
+from masklet.models import Detector
 print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])[0]), "torch" in sys.modules)
 """
     assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10 False\n"
@@ -121,15 +122,15 @@ def test_a_gpu_is_chosen_if_pytorch_can_use_it(monkeypatch, gpu, usable, chosen)
 @pytest.fixture
 def on_torch(monkeypatch):
     """Runs graphs through PyTorch and makes cards in this process. Gives the shapes of the graphs loaded."""
-    from masklet.networks import sources
+    from masklet.models.modules import sources
 
     shapes = []
 
     def load(checkpoint, source, examples):
         shapes.append(examples[0].shape[1:3])
-        return graphs.torch_graph(checkpoint, source, "cpu")
+        return backends.torch_graph(checkpoint, source, "cpu")
 
-    monkeypatch.setattr(graphs, "compiled_graph", load)
+    monkeypatch.setattr(backends, "compiled_graph", load)
     monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
     return shapes
 
@@ -143,10 +144,10 @@ def change_config(folder, **changes):
 def test_size_scales_a_detector_with_a_fixed_input(
     toy_networks, on_torch, monkeypatch, tmp_path, size, shape
 ):
-    monkeypatch.setattr("masklet.pipeline.running.Detector", Detector)
+    monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
     detector = toy_checkpoints.rt_detr(tmp_path / "detector", LABELS)
     change_config(detector, anchor_image_size=[96, 128])
-    clip = save(tmp_path / "cage.mp4", [PICTURE] * 2)
+    clip = save(tmp_path / "cage.mp4", [IMAGE] * 2)
     masklet.run(clip, detector=detector, size=size, device="cpu")
     monkeypatch.setattr(Detector, "capacity", property(lambda _: 100, lambda *_: None), raising=False)
     masklet.redact(clip, tmp_path / "hidden.mp4", classes="mouse", detector=detector, size=size, device="cpu")
@@ -162,7 +163,7 @@ def test_size_is_refused_for_a_detector_that_cannot_scale(monkeypatch):
     card = {"architecture": "other", "labels": LABELS, "size": [96, 128]}
     monkeypatch.setattr(Checkpoint, "card", card)
     assert Detector("some/detector", 448, "cpu").input_shape(HEIGHT, WIDTH) == (96, 128)
-    with pytest.raises(MaskletError, match=r"--size cannot be used .* only 128x96 pixels"):
+    with pytest.raises(MaskletError, match=r"`size` cannot be used .* only 128x96 pixels"):
         Detector("some/detector", 448, "cpu", rescale=True)
 
 
@@ -172,10 +173,10 @@ def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch,
     arguments = {"in_chans": 3, "out_indices": [1, 2, 3, 4]}
     backbone = transformers.TimmBackboneConfig(backbone="test_resnet", **arguments)
     folder = toy_checkpoints.detr(tmp_path / "detr", LABELS, backbone)
-    (expected,) = Detector(str(folder), 448, "cpu")([PICTURE])
+    (expected,) = Detector(str(folder), 448, "cpu")([IMAGE])
     change_config(folder, backbone_config=None, backbone="test_resnet", backbone_kwargs=arguments)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    (found,) = Detector(str(folder), 448, "cpu")([PICTURE])
+    (found,) = Detector(str(folder), 448, "cpu")([IMAGE])
     assert np.array_equal(found.scores, expected.scores)
 
 
@@ -185,7 +186,7 @@ def test_a_sam_2_0_checkpoint_recalls(on_torch, tmp_path):
         "enable_occlusion_spatial_embedding": False,
     }
     memory = Memory(str(toy_checkpoints.sam2(tmp_path, **older)), 128, 2, "cpu")
-    features = memory.encode(resize(PICTURE, 128, 128)[None])
+    features = memory.encode(resize(IMAGE, 128, 128)[None])
     logits, *_ = memory.recall(np.ones((2, 8 * 8 + 2, 64), np.float32), *features)
     assert logits.shape == (1, 4, 32, 32)
     assert np.isfinite(logits).all()
@@ -215,7 +216,7 @@ def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch)
 def test_a_patch_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch, owner, name, stock):
     from transformers.models.sam2_video import modeling_sam2_video
 
-    recall = Checkpoint(sam2, "segmenter", "masklet.networks.memory_sources").module("Recall")
+    recall = Checkpoint(sam2, "segmenter", "masklet.models.modules.memory_sources").module("Recall")
     unchanging = property(lambda _: stock, lambda *_: None)
     monkeypatch.setattr(getattr(modeling_sam2_video, owner), name, unchanging, raising=False)
     features = torch.ones(1, 128, 8, 8), torch.ones(1, 32, 16, 16), torch.ones(1, 16, 32, 32)
@@ -226,17 +227,17 @@ def test_a_patch_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch, owner
 def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch, monkeypatch, tmp_path):
     alive = weakref.WeakSet()
 
-    def load(*arguments, load=graphs.load_graph):
+    def load(*arguments, load=backends.load_graph):
         alive.add(graph := load(*arguments))
         return graph
 
-    monkeypatch.setattr(graphs, "load_graph", load)
+    monkeypatch.setattr(backends, "load_graph", load)
     for toy in (scenes.Classifier, scenes.Embedder):
-        monkeypatch.setattr(f"masklet.pipeline.running.{toy.__name__}", toy)
+        monkeypatch.setattr(f"masklet.pipeline.pipeline.{toy.__name__}", toy)
     gc.disable()
     try:
-        masklet.run([PICTURE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
-        masklet.run([PICTURE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
+        masklet.run([IMAGE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
+        masklet.run([IMAGE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
         assert len(on_torch) >= 1 + 2 + 4  # the detector's, the segmenter's and the memory's
         assert not alive
     finally:

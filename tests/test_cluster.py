@@ -30,7 +30,7 @@ if sys.orig_argv[1].endswith("default_worker.py") or "default_worker.py" in " ".
             print(os.getpid(), what, file=diary)
 
     def add_window(store, window, *rest, original=Store.add_window, **meta):
-        name, first = store.meta["name"], window.stills[0].index
+        name, first = store.meta["name"], window.frames[0].index
         if (name, first) == ("b", 48) and "dies" not in open(os.environ["DIARY"]).read():
             note("dies")
             os.kill(os.getpid(), signal.SIGKILL)
@@ -42,7 +42,7 @@ if sys.orig_argv[1].endswith("default_worker.py") or "default_worker.py" in " ".
 
 # Under the setting that keeps Ray to loopback, it lets no node join. This lifts only that refusal.
 if "--join" in sys.orig_argv:
-    from masklet.networks.telemetry import quiet_ray
+    from masklet.utils.telemetry import quiet_ray
 
     internals = quiet_ray()._private
     internals.services.get_node_ip_address = lambda *_: "127.0.0.1"

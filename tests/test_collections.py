@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import masklet
-from masklet.networks.telemetry import quiet_ray
+from masklet.utils.telemetry import quiet_ray
 from tests import scenes, toy_command
 from tests.scenes import save, walk
 

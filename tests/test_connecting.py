@@ -26,12 +26,12 @@ def certificates(folder, monkeypatch):
     """The first is trusted. The second is not, and the third is trusted but for another host."""
     if not shutil.which("openssl"):
         pytest.skip("openssl is not on the PATH")
-    good, unknown = make_certificate(folder / "good.pem"), make_certificate(folder / "unknown.pem")
+    good, unknown_name_error = make_certificate(folder / "good.pem"), make_certificate(folder / "unknown.pem")
     misnamed = make_certificate(folder / "misnamed.pem", "camera.invalid")
     (folder / "trusted.pem").write_text(good.read_text() + misnamed.read_text())
     monkeypatch.setenv("SSL_CERT_FILE", str(folder / "trusted.pem"))
     encode("a.ts", walk("red", range(20, 52, 4)))
-    return good, unknown, misnamed
+    return good, unknown_name_error, misnamed
 
 
 def files(request):
@@ -92,11 +92,11 @@ def test_rtsps_and_rtmps_speak_only_to_a_trusted_server(certificates, scheme):
 
 
 def test_a_playlist_is_read_over_plain_http_and_nothing_of_it_over_tls(certificates):
-    good, unknown, _ = certificates
+    good, unknown_name_error, _ = certificates
     with (
         http_server(files) as plain,
         http_server(files, good) as trusted,
-        http_server(files, unknown) as impostor,
+        http_server(files, unknown_name_error) as impostor,
     ):
         playlist("plain.m3u8", "#EXTINF:0.8,", "a.ts")
         playlist("segment.m3u8", "#EXTINF:0.8,", f"{impostor.url}/a.ts")

@@ -10,12 +10,12 @@ import pytest
 
 import masklet
 from masklet import MaskletError
-from masklet.viewer.showing import Shown
+from masklet.viewer.session import ViewerSession
 from tests.test_released_formats import FIXTURES, everything_in
 
 pytestmark = pytest.mark.usefixtures("toy_networks")
 
-STORE = Path("out/street/tracks.sqlite")
+STORE_NAME = Path("out/street/tracks.sqlite")
 
 
 @pytest.fixture
@@ -52,17 +52,17 @@ def outputs():
         for format in ("csv", "mots"):
             masklet.export("out", f"new/{format}", format)
         files = {path: path.read_bytes() for path in Path("new").glob("*/*")}
-        return files, everything_in("out"), Shown(STORE).doubts()
+        return files, everything_in("out"), ViewerSession(STORE_NAME).review_items()
     except MaskletError as error:
         message = str(error)
-    assert (str(STORE) in message, "\n" in message) == (True, False), message
+    assert (str(STORE_NAME) in message, "\n" in message) == (True, False), message
     return None
 
 
 def test_200_flips_and_cuts_are_refused_or_change_nothing(result):
     clean, refusals = outputs(), 0
-    for data in damaged_copies(STORE.read_bytes()):
-        STORE.write_bytes(data)
+    for data in damaged_copies(STORE_NAME.read_bytes()):
+        STORE_NAME.write_bytes(data)
         found = outputs()
         assert found in (None, clean)
         refusals += found is None
@@ -70,15 +70,15 @@ def test_200_flips_and_cuts_are_refused_or_change_nothing(result):
 
 
 def test_format_1_has_no_checksums_but_no_damage_hangs_or_crashes_it(format_1):
-    for data in damaged_copies(STORE.read_bytes(), 100):
-        STORE.write_bytes(data)
+    for data in damaged_copies(STORE_NAME.read_bytes(), 100):
+        STORE_NAME.write_bytes(data)
         outputs()
 
 
 @pytest.mark.parametrize("store", ["result", "format_1"])
 def test_runs_that_do_not_add_up_are_refused_before_anything_decodes_them(request, cli, store):
     request.getfixturevalue(store)
-    with closing(sqlite3.connect(STORE)) as db, db:
+    with closing(sqlite3.connect(STORE_NAME)) as db, db:
         db.execute("UPDATE masks SET counts = 'o' || counts WHERE frame = 9")
     for command in ("export out --format mots -o new", "run street.mp4 -o out --preset accurate", "view out"):
         status, _, messages = cli(*command.split())
@@ -89,10 +89,10 @@ def test_runs_that_do_not_add_up_are_refused_before_anything_decodes_them(reques
     "damage", [lambda data: data[:5000], lambda data: data.replace(b"van", b"vab"), bytes.upper]
 )
 def test_overwrite_sets_an_unreadable_store_aside(result, cli, damage):
-    STORE.write_bytes(data := damage(STORE.read_bytes()))
-    table = STORE.with_name("objects.csv").read_bytes()
+    STORE_NAME.write_bytes(data := damage(STORE_NAME.read_bytes()))
+    table = STORE_NAME.with_name("objects.csv").read_bytes()
     status, _, messages = cli("run", "street.mp4", "-o", "out", "--overwrite")
     assert (status, "kept as out/street/unreadable-1.tracks.sqlite" in messages) == (0, True)
-    assert STORE.with_name("unreadable-1.tracks.sqlite").read_bytes() == data
-    assert STORE.with_name("unreadable-1.objects.csv").read_bytes() == table
+    assert STORE_NAME.with_name("unreadable-1.tracks.sqlite").read_bytes() == data
+    assert STORE_NAME.with_name("unreadable-1.objects.csv").read_bytes() == table
     assert len(masklet.load("out")) == 3

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import masklet
 from masklet import MaskletError
-from masklet.training.augmenting import recoloured
-from masklet.training.distilling import lessons, running
-from masklet.training.distilling.labelling import choose_stretches
+from masklet.training.data.augmentation import recoloured
+from masklet.training.distillation import distill, pseudo_labels
+from masklet.training.distillation.labelling import choose_stretches
 from masklet.video import read_frames
 from tests import builders, scenes
 from tests.scenes import save, scene, walk
@@ -30,8 +30,8 @@ def video(folder):
 @pytest.fixture
 def taught(monkeypatch):
     """The corpora that the student learned from, and was validated on."""
-    calls, teach = [], running.teach
-    monkeypatch.setattr(running, "teach", lambda *args: calls.append(args) or teach(*args))
+    calls, teach = [], distill.teach
+    monkeypatch.setattr(distill, "teach", lambda *args: calls.append(args) or teach(*args))
     return lambda: [[t.video.source for c in calls[-1][n] for _, t, _ in c._jobs] for n in (3, 5)]
 
 
@@ -54,7 +54,7 @@ def test_from_a_video_to_a_model_that_runs(cli, video, folder, taught):
 def test_the_same_command_labels_nothing_again_and_another_is_refused_before_labelling(video, monkeypatch):
     first = masklet.distill(video, "model")
     monkeypatch.setattr(scenes.Detector, "detect", None)
-    monkeypatch.setattr(running, "compare", lambda *_: first.agreement)
+    monkeypatch.setattr(distill, "compare", lambda *_: first.agreement)
     assert masklet.distill(video, "model") == first
     assert masklet.distill(video, "model", steps=3, overwrite=True).steps == 3
     with pytest.raises(MaskletError, match="a model with other settings"):
@@ -67,11 +67,11 @@ def test_a_result_is_reused_even_if_its_video_has_moved(video, folder, monkeypat
     with pytest.raises(MaskletError, match="has moved or changed"):
         masklet.distill("out", "model")
     monkeypatch.setattr(scenes.Detector, "detect", None)
-    monkeypatch.setattr(running, "compare", lambda _, tests, *__: tests)
+    monkeypatch.setattr(distill, "compare", lambda _, tests, *__: tests)
     tests = masklet.distill(["out", moved], "model").agreement
     for tracks in filter(None, tests):
-        for frame, picture in zip(tracks.frames(), read_frames(tracks.video), strict=True):
-            assert (frame.masks[0].to_array() != scenes._pixels(picture, "red")).sum() < 100
+        for frame, image in zip(tracks.frames(), read_frames(tracks.video), strict=True):
+            assert (frame.masks[0].to_array() != scenes._pixels(image, "red")).sum() < 100
 
 
 @pytest.mark.parametrize("budget", [40, 1200])
@@ -126,7 +126,7 @@ def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
     columns = [np.arange(8)[None].repeat(4, 0) == column for column in range(4)]
     scores = [{"dog": 0.9}, {"dog": 0.6}, {"cat": 0.9, "dog": 0.3}, {"cat": 0.9}]
     drafts = [replace(builders.track(n + 1, [columns[n]] * 3), scores=scores[n]) for n in range(4)]
-    lesson = lessons.lesson(builders.video(drafts, 3, (4, 8), "v", ("dog", "cat")), ["dog"])
+    lesson = pseudo_labels.lesson(builders.video(drafts, 3, (4, 8), "v", ("dog", "cat")), ["dog"])
     frame = next(lesson.frames())
     assert frame.ids == (1,) == tuple(track.id for track in lesson)
     assert [region.decode().x for region in frame.ignore] == [1, 2]
@@ -155,7 +155,7 @@ def test_many_short_clips_use_the_whole_budget():
 
 
 def test_recolouring_changes_the_objects_alone():
-    pictures = np.array(FRAMES[:2])
-    ids = np.array([scenes._pixels(picture, "red") for picture in pictures], np.int16)
-    changed = (recoloured(np.random.default_rng(0), pictures, ids, [1]) != pictures).any(-1)
+    images = np.array(FRAMES[:2])
+    ids = np.array([scenes._pixels(image, "red") for image in images], np.int16)
+    changed = (recoloured(np.random.default_rng(0), images, ids, [1]) != images).any(-1)
     assert (changed == ids).all()

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import masklet
-from masklet.networks import Detections
+from masklet.models import Detections
 from tests import scenes, toy_models
 
 ROOT = Path(__file__).parent.parent
@@ -86,7 +86,7 @@ def one_object(monkeypatch):
     scores = np.array([[0.9, 0, 0, 0]], np.float32)
     found = Detections(np.array([[200, 100, 260, 200]], np.float32), scores.sum(1), scores)
     monkeypatch.setattr(scenes.Detector, "detect", lambda *_: found)
-    monkeypatch.setattr(scenes, "_pixels", lambda picture, _: np.zeros(picture.shape[:2], bool))
+    monkeypatch.setattr(scenes, "_pixels", lambda image, _: np.zeros(image.shape[:2], bool))
 
 
 def test_a_youtube_vis_download_becomes_a_submission(cli, data, folder, one_object):
@@ -122,8 +122,8 @@ def test_the_teaching_pages_commands_and_program_run(
     pair = [scenes.scene(("red", 20 + step, 10), ("green", 140 - step, 70)) for step in range(40)]
     for name in ("cage", "cage-2", "clips/d"):
         scenes.save(folder / f"{name}.mp4", pair)
-    monkeypatch.setattr("masklet.training.tuning.segmenter._HELD_OUT", 1)
-    monkeypatch.setattr("masklet.training.tuning.detector._HELD_OUT", 1)
+    monkeypatch.setattr("masklet.training.finetuning.segmenter._HELD_OUT", 1)
+    monkeypatch.setattr("masklet.training.finetuning.detector._HELD_OUT", 1)
     assert "1 person" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
     assert masklet.load("out/cage-2").classes == ("mouse",)
     exec(blocks("docs/teaching.md", "python")[0], {})

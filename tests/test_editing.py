@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import masklet
 from masklet import MaskletError
 from masklet.store import Store
-from masklet.training.datasets import DataSet
-from masklet.training.distilling import lessons
-from masklet.training.distilling.labelling import Labeller, find_footage
+from masklet.training.data.datasets import DataSet
+from masklet.training.distillation import pseudo_labels
+from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video
 from tests.builders import contents
 from tests.footage import alike
@@ -132,20 +132,22 @@ def test_export_eval_render_train_and_distill_see_them(editor):
         assert table(masklet.load(format)) == [(2, "=robot", 2, 39, 32)]
     assert masklet.evaluate("before.json", "out").overall["J&F_in_view"] < 50
     masklet.render("out", "b.mp4")
-    assert alike(next(open_video("b.mp4").stills()).picture, FRAMES[0])
+    assert alike(next(open_video("b.mp4").frames()).image, FRAMES[0])
     assert DataSet.read(Path("out")).labels == ["=robot"]
 
-    labeller = Labeller(Path("labels"), 40, "cpu", {}, lambda *_: None)
+    labeller = PseudoLabeller(Path("labels"), 40, "cpu", {}, lambda *_: None)
     (footage,) = find_footage([Path("out")], None)
-    lessons.check_sought([footage], [lessons.classes_sought(footage, labeller.teacher)], ["=robot"], False)
-    taught = [lessons.lesson(stretch, ["=robot", "car"]) for stretch in labeller.label([footage])]
+    pseudo_labels.check_sought(
+        [footage], [pseudo_labels.classes_sought(footage, labeller.teacher)], ["=robot"], False
+    )
+    taught = [pseudo_labels.lesson(stretch, ["=robot", "car"]) for stretch in labeller.label([footage])]
     assert [sum(track.num_frames for track in each) for each in taught] == [6, 8, 2, 8, 8]
 
 
 def test_a_later_run_keeps_them_and_draws_them(editor, cli):
     editor.delete(1)
     assert cli("run", "a.mp4", "-o", "out", "--preset", "accurate")[0] == 0
-    assert alike(next(open_video("out/a/overlay.mp4").stills()).picture, FRAMES[0])
+    assert alike(next(open_video("out/a/overlay.mp4").frames()).image, FRAMES[0])
     assert cli("run", "a.mp4", "-o", "out", "--preset", "fast")[0] == 1
     corrected = contents(masklet.load("out"))
     assert len(corrected) == 2
@@ -171,7 +173,7 @@ def test_merges_and_splits_lose_no_mask_and_keep_the_table_true(editor, calls):
             with suppress(MaskletError):
                 getattr(editor, kind)(*arguments)
     store = Store.open(Path("out/a/tracks.sqlite"))
-    tracks, own = store.tracks(), store.tracks(store.ledger(corrected=False))
+    tracks, own = store.tracks(), store.tracks(store.track_table(corrected=False))
     assert [sorted(m.counts for m in f.masks) for f in tracks.frames()] == [
         sorted(m.counts for m in f.masks) for f in own.frames()
     ]

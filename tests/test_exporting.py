@@ -30,10 +30,10 @@ def result(toy_networks, tmp_path):
     return tmp_path / "out"
 
 
-def is_the_car(picture, mask, frame):
+def is_the_car(image, mask, frame):
     """Whether the mask is where the car was in that frame, and lies on its pixels in the picture."""
     true = block(8 * frame, 10, 8 * frame + 30, 50, (HEIGHT, WIDTH))
-    return (mask & true).sum() > 0.9 * (mask | true).sum() and np.ptp(picture[mask].mean(0)) > 150
+    return (mask & true).sum() > 0.9 * (mask | true).sum() and np.ptp(image[mask].mean(0)) > 150
 
 
 def test_coco_with_images_loads_in_pycocotools_and_supervision(cli, result, tmp_path):
@@ -47,16 +47,16 @@ def test_coco_with_images_loads_in_pycocotools_and_supervision(cli, result, tmp_
     loaded = supervision.DetectionDataset.from_coco(
         str(tmp_path / "set/images"), str(tmp_path / "set/annotations.json"), force_masks=True
     )
-    for frame, (_, picture, found) in zip((0, 5, 10), loaded, strict=True):
-        assert is_the_car(picture, found.mask[0], frame)
+    for frame, (_, rgb, found) in zip((0, 5, 10), loaded, strict=True):
+        assert is_the_car(rgb, found.mask[0], frame)
 
 
 def test_yolo_with_images_loads_in_supervision(result, tmp_path):
     masklet.export(result, folder := tmp_path / "set", "yolo", images=True, every=2)
     paths = (str(folder / name) for name in ("images", "labels", "data.yaml"))
     loaded = supervision.DetectionDataset.from_yolo(*paths, force_masks=True)
-    for frame, (_, picture, found) in zip(range(0, 12, 2), sorted(loaded, key=lambda x: x[0]), strict=True):
-        assert is_the_car(picture, found.mask[0], frame)
+    for frame, (_, image, found) in zip(range(0, 12, 2), sorted(loaded, key=lambda x: x[0]), strict=True):
+        assert is_the_car(image, found.mask[0], frame)
         assert [loaded.classes[id] for id in found.class_id] == ["car", "dog"][: 1 + (frame >= 6)]
     train, validation = ((folder / name).read_text().split() for name in ("train.txt", "val.txt"))
     assert (len(train), validation) == (5, ["./images/street_00010.jpg"])
@@ -71,12 +71,12 @@ def test_yolo_keeps_a_hole_and_a_second_part_in_one_polygon(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("format", "pictures"),
+    ("format", "images"),
     [("ytvis-annotations", "JPEGImages"), ("davis", "JPEGImages"), ("cvat", "images"), ("mots", "images")],
 )
-def test_images_lie_beside_their_masks(result, tmp_path, format, pictures):
+def test_images_lie_beside_their_masks(result, tmp_path, format, images):
     masklet.export(result, tmp_path / "set", format, images=True, every=5)
-    files = sorted((tmp_path / "set" / pictures / "street").iterdir())
+    files = sorted((tmp_path / "set" / images / "street").iterdir())
     frames = [frame for frame in masklet.load(tmp_path / "set").frames() if frame]
     assert [file.name for file in files] == ["00000.jpg", "00005.jpg", "00010.jpg"]
     for number, file, frame in zip((0, 5, 10), files, frames, strict=True):
@@ -173,7 +173,7 @@ def test_an_export_replaces_other_data_only_when_told_to(tmp_path):
     first, second = (from_maps(np.array([[[id, 0]]])) for id in (1, 2))
     for _ in range(2):
         masklet.export(first, path := tmp_path / "instances.json", "ytvis-annotations")
-    with pytest.raises(MaskletError, match="--overwrite"):
+    with pytest.raises(MaskletError, match="`overwrite=True`"):
         masklet.export(second, path, "ytvis-annotations")
     assert contents(masklet.load(path)) == contents(first)
     masklet.export(second, path, "ytvis-annotations", overwrite=True)
@@ -197,5 +197,5 @@ def test_supervision_takes_full_and_empty_frames():
         0
     ] * 4
     for found, painted in ((full, SQUARE), (empty, 0 * SQUARE)):
-        picture = supervision.MaskAnnotator().annotate(np.zeros((40, 60, 3), np.uint8), found)
-        assert (picture.any(2) == painted).all()
+        image = supervision.MaskAnnotator().annotate(np.zeros((40, 60, 3), np.uint8), found)
+        assert (image.any(2) == painted).all()

@@ -13,9 +13,9 @@ from PIL import Image
 
 import masklet
 from masklet import MaskletError
-from masklet.files import remove_leftovers, temporary_path
-from masklet.pipeline import recording
-from masklet.viewer.showing import Shown
+from masklet.pipeline import session
+from masklet.utils.files import remove_leftovers, temporary_path
+from masklet.viewer.session import ViewerSession
 from tests import toy_checkpoints, toy_command, toy_models
 from tests.builders import contents
 from tests.scenes import save, walk
@@ -169,7 +169,7 @@ def test_training_never_replaces_its_base_or_a_foreign_checkpoint(folder, quick_
 KILLED = """
 import os, signal, sys
 from masklet.cli import main
-from masklet.outputs import OutputGuard
+from masklet.utils.outputs import OutputGuard
 OutputGuard.place = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main(sys.argv[1:])
 """
@@ -215,7 +215,7 @@ def test_a_video_that_is_replaced_in_mid_run_is_never_drawn_on(command, moment, 
 
 def test_nor_by_render_or_the_viewer():
     masklet.run(save(Path("a.mp4"), FRAMES * 6), "out")
-    (viewer := Shown(Path("out/a/tracks.sqlite"))).frame(0)
+    (viewer := ViewerSession(Path("out/a/tracks.sqlite"))).frame(0)
     with pytest.raises(MaskletError, match="changed while"):
         masklet.render("out", "b.mp4", progress=replace_video_at(("drawing", 3), in_place=True))
     with pytest.raises(MaskletError):
@@ -243,7 +243,7 @@ def test_an_unfinished_run_of_other_code_starts_again_and_says_so(cli, monkeypat
 
     with pytest.raises(KeyboardInterrupt):
         masklet.run(save(Path("a.mp4"), FRAMES * 6), "out", progress=interrupt)
-    monkeypatch.setattr(recording, "code_digest", lambda: "another version")
+    monkeypatch.setattr(session, "code_digest", lambda: "another version")
     status, _, messages = cli("run", "a.mp4", "-o", "out")
     assert (status, "starts again" in messages, "going on" in messages) == (0, True, False)
     assert contents(masklet.load("out")) == contents(masklet.run("a.mp4"))

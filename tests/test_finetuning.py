@@ -15,30 +15,30 @@ from PIL import Image
 
 import masklet
 from masklet import MaskletError
-from masklet.masks import Mask
-from masklet.networks import Checkpoint, Detector, Embedder, Memory
-from masklet.training import loop
-from masklet.training.corpus import Reel
-from masklet.training.datasets import DataSet
-from masklet.training.tuning import detector
-from masklet.training.tuning.classes import Outputs, remapped, thinned, with_two_mice
-from masklet.training.tuning.frames import Balanced, Sample
-from masklet.training.tuning.matching import set_losses
-from masklet.training.tuning.reid import triplet_loss
-from masklet.training.tuning.stage import Stage
+from masklet.models import Checkpoint, Detector, Embedder, Memory
+from masklet.structures.masks import Mask
+from masklet.training.data.datasets import DataSet
+from masklet.training.data.frame_cache import CachedVideo
+from masklet.training.engine import trainer
+from masklet.training.finetuning import detector
+from masklet.training.finetuning.classes import Outputs, remapped, thinned, with_two_mice
+from masklet.training.finetuning.reid import triplet_loss
+from masklet.training.finetuning.sampling import Balanced, Sample
+from masklet.training.finetuning.set_loss import set_losses
+from masklet.training.finetuning.task import FinetuneTask
 from masklet.vocabulary import Vocabulary
 from tests import scenes, toy_checkpoints, toy_models
 
 pytestmark = pytest.mark.usefixtures("quick_training")
 
 KNOWN = ["ant", "N/A", "keyboard", "mouse"]
-PICTURE = scenes.scene(("red", 50, 40))
+IMAGE = scenes.scene(("red", 50, 40))
 
 
 @pytest.fixture(autouse=True)
 def cards_made_here(monkeypatch):
     """Saves starting a process for each."""
-    from masklet.networks import sources
+    from masklet.models.modules import sources
 
     monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
 
@@ -55,7 +55,7 @@ def weights(folder):
 @pytest.mark.parametrize("kind", [toy_checkpoints.detr, toy_checkpoints.rt_detr])
 def test_a_detector_gains_a_class_and_starts_from_all_that_it_knew(cli, folder, insects, kind, monkeypatch):
     base = kind(folder / "base", KNOWN)
-    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 1e-9)
+    monkeypatch.setattr(detector.DetectorTask, "learning_rate", 1e-9)
     status, out, messages = cli("finetune", "detector", insects, "-o", "tuned", "--base", base)
     assert status == 0, messages
     assert all(
@@ -63,7 +63,7 @@ def test_a_detector_gains_a_class_and_starts_from_all_that_it_knew(cli, folder, 
     )
     old, new = (Detector(str(name), 448, "cpu") for name in (base, "tuned"))
     assert Vocabulary(None, new.labels).classes == ("ant", "keyboard", "mouse", "bee")
-    before, after = (network._graph((96, 128))(PICTURE[None, :96, :128])[1][0] for network in (old, new))
+    before, after = (network._graph((96, 128))(IMAGE[None, :96, :128])[1][0] for network in (old, new))
     np.testing.assert_allclose(after[:, :4] / after[:, :1], before / before[:, :1], rtol=1e-3)
 
 
@@ -71,7 +71,7 @@ def test_a_detector_learns_a_new_class(folder, monkeypatch):
     masklet.export(
         toy_models.annotated(folder / "hive.mp4", [[("blue", 85, 40)]] * 10), "set", "coco", images=True
     )
-    monkeypatch.setattr(detector.DetectorStage, "learning_rate", 2e-3)
+    monkeypatch.setattr(detector.DetectorTask, "learning_rate", 2e-3)
     monkeypatch.setattr(detector, "_NEW_ROWS", 3)
     tuned = masklet.finetune(
         "detector", "set", "tuned", base=toy_checkpoints.detr(folder / "base", KNOWN), steps=80
@@ -93,7 +93,7 @@ def test_a_backbone_changes_only_if_asked_and_then_counts_as_another(folder, ins
 
 def test_a_killed_run_resumes_and_a_checkpoint_is_never_overwritten(folder, insects, monkeypatch):
     base = toy_checkpoints.detr(folder / "base", KNOWN)
-    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
 
     def kill(stage, done, _):
         if (stage, done) == ("training", 2):
@@ -115,7 +115,7 @@ def test_reid_gives_128_numbers_and_can_be_tuned_again(folder, insects):
     first = masklet.finetune("reid", insects, "first", base=base)
     second = masklet.finetune("reid", insects, "second", base=first)
     assert second.before == pytest.approx(first.after)
-    vector = Embedder("second", "cpu")(PICTURE, Mask.from_array(scenes._pixels(PICTURE, "red")))
+    vector = Embedder("second", "cpu")(IMAGE, Mask.from_array(scenes._pixels(IMAGE, "red")))
     assert (vector.shape, np.linalg.norm(vector)) == ((128,), pytest.approx(1))
 
 
@@ -133,8 +133,8 @@ def test_a_tuned_segmenter_keeps_its_encoder_and_its_video_memory(folder):
     assert min(tuned.before["mask IoU"], tuned.after["mask IoU"]) > 80
     old, new = weights(Checkpoint(masklet.Settings.segmenter, "segmenter").folder), weights(tuned.folder)
     assert {name.split(".")[0] for name in old if not torch.equal(old[name], new[name])} == {"mask_decoder"}
-    glance = Memory("tuned", 128, 2, "cpu").look(PICTURE, box := np.array([[50.0, 40, 80, 80]]))
-    assert glance.mask(glance.prompt(box[0])[0]).iou(Mask.from_array(scenes._pixels(PICTURE, "red"))) > 0.8
+    glance = Memory("tuned", 128, 2, "cpu").look(IMAGE, box := np.array([[50.0, 40, 80, 80]]))
+    assert glance.mask(glance.prompt(box[0])[0]).iou(Mask.from_array(scenes._pixels(IMAGE, "red"))) > 0.8
 
 
 @pytest.mark.parametrize("outputs", [3, 2], ids=["softmax", "sigmoid"])
@@ -160,11 +160,13 @@ def test_negatives_come_only_from_what_the_labels_prove(outputs, complete, lower
 
 def test_sets_are_drawn_by_weight_and_their_rare_classes_as_often_as_common_ones():
     def frames(set, kind, count):
-        return [Sample(set, Reel(None, 1, (1, 1), (kind,), ()), 0, np.array([1]), np.zeros((1, 4)))] * count
+        return [
+            Sample(set, CachedVideo(None, 1, (1, 1), (kind,), ()), 0, np.array([1]), np.zeros((1, 4)))
+        ] * count
 
     draws = Balanced(frames(0, 0, 10_000) + frames(0, 1, 10) + frames(1, 2, 50), [3, 1])
     random = np.random.default_rng(0)
-    counts = Counter(draws.draw(random).reel.classes[0] for _ in range(4000))
+    counts = Counter(draws.draw(random).cached_video.classes[0] for _ in range(4000))
     assert [counts[kind] / 4000 for kind in range(3)] == pytest.approx([0.5, 0.25, 0.25], abs=0.03)
 
 
@@ -226,7 +228,7 @@ def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
 def open_images(folder):
     (folder / "validation").mkdir()
     for name in "ab":
-        Image.fromarray(PICTURE).save(folder / f"validation/{name}.jpg")
+        Image.fromarray(IMAGE).save(folder / f"validation/{name}.jpg")
     (folder / "class-descriptions-boxable.csv").write_text("/m/1,Woman\n/m/2,Shark\n")
     rows = [
         "a,x,/m/1,1,0.25,0.4,0.5,1,0",
@@ -329,8 +331,8 @@ def test_spawned_data_workers_get_the_examples_but_not_the_network(folder, insec
             options |= {"num_workers": 1, "multiprocessing_context": "spawn"}
         return torch.utils.data.DataLoader(examples, *arguments, **options)
 
-    monkeypatch.setattr(loop, "DataLoader", loader)
-    monkeypatch.setattr(Stage, "validate", lambda *_, **__: ({}, {}))
+    monkeypatch.setattr(trainer, "DataLoader", loader)
+    monkeypatch.setattr(FinetuneTask, "validate", lambda *_, **__: ({}, {}))
     assert masklet.finetune(stage, insects, "tuned", base=base, validation=insects, steps=1).steps == 1
     assert data_sets
     assert not any(b"torch" in pickled for pickled in data_sets)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from masklet.hevis import flows
-from masklet.hevis.network import Network
+from masklet.trackers.hevis import flows
+from masklet.trackers.hevis.network import Network
 from tests.toy_models import ARCHITECTURE, BACKBONE, FLOWS
 
 
@@ -29,7 +29,7 @@ def jacobian_log_det(function, x):
     ("layer", "conditioned"),
     [
         (flows.ActNorm(4), False),
-        (flows.Mixing(4), False),
+        (flows.InvertibleConv1x1(4), False),
         (flows.Injector(4, 3), True),
         (flows.Coupling(4, 3), True),
         (flows.Coupling(4, 0), False),
@@ -131,12 +131,12 @@ def test_the_loss_trains_the_appearance_decoder_without_collapsing_it():
     """With no other loss to hold it up, A is free to shrink to a constant if that would help."""
     torch.manual_seed(0)
     network, loss, ids = Network(ARCHITECTURE, 1), flows.AppearanceFlows(3, BACKBONE, FLOWS), squares()
-    pictures = (80 * ids[..., None] + torch.randint(60, (4, 64, 96, 3))).byte()
+    images = (80 * ids[..., None] + torch.randint(60, (4, 64, 96, 3))).byte()
     optimiser = torch.optim.Adam([*network.parameters(), *loss.parameters()], 0.01)
     history = []
     for _ in range(50):
         optimiser.zero_grad()
-        appearance = network(pictures).appearance
+        appearance = network(images).appearance
         (value := loss(appearance, ids)).backward()
         optimiser.step()
         history.append((value.item(), appearance.std((1, 2, 3)).min().item()))

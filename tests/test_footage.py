@@ -12,11 +12,11 @@ from PIL import Image
 
 import masklet
 from masklet import MaskletError
-from masklet.masks import Mask
-from masklet.pictures import resize
-from masklet.training.corpus import Corpus
-from masklet.training.datasets import DataSet
-from masklet.training.distilling.labelling import Labeller, find_footage
+from masklet.structures.images import resize
+from masklet.structures.masks import Mask
+from masklet.training.data.datasets import DataSet
+from masklet.training.data.frame_cache import FrameCache
+from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video, read_frames
 from tests import scenes
 from tests.builders import block, contents
@@ -43,7 +43,7 @@ def trimmed():
 
 
 def joined():
-    parts = CLEAN[:20], [resize(picture, 2 * HEIGHT, 2 * WIDTH) for picture in CLEAN[20:]]
+    parts = CLEAN[:20], [resize(image, 2 * HEIGHT, 2 * WIDTH) for image in CLEAN[20:]]
     Path("a.ts").write_bytes(b"".join(Path(encode("part.ts", part)).read_bytes() for part in parts))
     return Twin("a.ts")
 
@@ -61,34 +61,32 @@ def with_cover_art():
 
 
 def hdr(transfer):
-    pictures = [in_hdr(picture, transfer) for picture in CLEAN]
-    return Twin(
-        encode("a.mp4", pictures, layout="yuv420p10le", matrix=BT2020, transfer=transfer), tolerance=6
-    )
+    images = [in_hdr(image, transfer) for image in CLEAN]
+    return Twin(encode("a.mp4", images, layout="yuv420p10le", matrix=BT2020, transfer=transfer), tolerance=6)
 
 
 def frames(save):
     (folder := Path("a")).mkdir()
-    for number, picture in enumerate(CLEAN, 1):
-        save(picture, folder / f"frame_{number}")
+    for number, image in enumerate(CLEAN, 1):
+        save(image, folder / f"frame_{number}")
     (folder / "Thumbs.db").touch()
     return Twin(folder, np.arange(len(XS)) / 24)
 
 
-def turned_jpeg(picture, stem):
+def turned_jpeg(image, stem):
     (exif := Image.Exif())[0x0112] = 6
-    Image.fromarray(np.rot90(picture)).save(f"{stem}.JPG", exif=exif, quality=98, subsampling=0)
+    Image.fromarray(np.rot90(image)).save(f"{stem}.JPG", exif=exif, quality=98, subsampling=0)
 
 
 def in_mode(mode, suffix):
-    def save(picture, stem):
-        Image.fromarray(picture).convert(mode, palette=Image.Palette.ADAPTIVE).save(f"{stem}{suffix}")
+    def save(image, stem):
+        Image.fromarray(image).convert(mode, palette=Image.Palette.ADAPTIVE).save(f"{stem}{suffix}")
 
     return lambda: frames(save)
 
 
 UNEVEN, NTSC = np.cumsum([0, *[0.1] * 20, *[0.3] * 19]), np.arange(len(XS)) * 1001 / 30000
-NARROW = [resize(picture, HEIGHT, 150) for picture in CLEAN]
+NARROW = [resize(image, HEIGHT, 150) for image in CLEAN]
 TWINS = {
     "clean": lambda: Twin(encode("a.mp4", CLEAN)),
     "rotated": lambda: Twin(encode("a.mp4", [np.rot90(p, -1) for p in CLEAN], rotation=90)),
@@ -120,7 +118,7 @@ TWINS = {
     "interlaced": lambda: Twin(
         encode(
             "a.mp4",
-            [woven(picture, scene(("blue", x + 2, 40))) for picture, x in zip(CLEAN, XS, strict=True)],
+            [woven(image, scene(("blue", x + 2, 40))) for image, x in zip(CLEAN, XS, strict=True)],
             options={"flags": "+ildct+ilme"},
             interlaced=True,
         )
@@ -134,20 +132,20 @@ TWINS = {
 }
 
 
-def shows(picture, index, tolerance):
+def shows(image, index, tolerance):
     """Around the block, where a fault of colour, place or time weighs most."""
     around = np.s_[30:90, XS[index] - 10 : XS[index] + 50]
-    return alike(resize(picture, HEIGHT, WIDTH)[around], CLEAN[index][around], 1.5 * tolerance)
+    return alike(resize(image, HEIGHT, WIDTH)[around], CLEAN[index][around], 1.5 * tolerance)
 
 
 @pytest.mark.parametrize("kind", TWINS)
 def test_footage_gives_what_its_clean_twin_does(kind):
     twin = TWINS[kind]()
     path, every = Path(twin.path), range(len(XS))
-    stills = list(open_video(path).stills())
-    assert [still.time for still in stills] == pytest.approx(twin.times, abs=1e-6)
-    assert {still.picture.shape[:2] for still in stills} == {twin.shape}
-    assert all(shows(stills[index].picture, index, twin.tolerance) for index in every)
+    frames = list(open_video(path).frames())
+    assert [frame.time for frame in frames] == pytest.approx(twin.times, abs=1e-6)
+    assert {frame.image.shape[:2] for frame in frames} == {twin.shape}
+    assert all(shows(frames[index].image, index, twin.tolerance) for index in every)
 
     tracks = masklet.run(path, "out", preset="accurate", overlay=False)
     ((label, masks),) = contents(tracks).values()
@@ -158,30 +156,30 @@ def test_footage_gives_what_its_clean_twin_does(kind):
         assert [float(row["time"]) for row in csv.DictReader(file)] == pytest.approx(twin.times, abs=1e-6)
 
     masklet.render("out", "bare.mp4", ids=[])
-    drawn = list(open_video("bare.mp4").stills())
-    assert [still.time for still in drawn] == pytest.approx(twin.times, abs=1e-5)
+    drawn = list(open_video("bare.mp4").frames())
+    assert [frame.time for frame in drawn] == pytest.approx(twin.times, abs=1e-5)
     assert drawn[0].pixel_aspect == pytest.approx(twin.aspect)
-    assert shows(drawn[25].picture[: twin.shape[0], : twin.shape[1]], 25, twin.tolerance + 1)
+    assert shows(drawn[25].image[: twin.shape[0], : twin.shape[1]], 25, twin.tolerance + 1)
 
-    corpus = Corpus(DataSet.read(Path("out")), ["car"], 192, Path("corpus"))
-    corpus.write(lambda _: None)
-    picture, ids = corpus.reels[0].read(25)
-    assert corpus.reels[0].shape == (192, 352)
-    assert shows(picture, 25, twin.tolerance + 1)
-    assert picture[ids == 1].mean(0) == pytest.approx(scenes.COLOURS["blue"], abs=35)
+    frame_cache = FrameCache(DataSet.read(Path("out")), ["car"], 192, Path("corpus"))
+    frame_cache.write(lambda _: None)
+    image, ids = frame_cache.cached_videos[0].read(25)
+    assert frame_cache.cached_videos[0].shape == (192, 352)
+    assert shows(image, 25, twin.tolerance + 1)
+    assert image[ids == 1].mean(0) == pytest.approx(scenes.COLOURS["blue"], abs=35)
 
-    labeller = Labeller(Path("labels"), 40, "cpu", {"preset": "accurate"}, lambda *_: None)
+    labeller = PseudoLabeller(Path("labels"), 40, "cpu", {"preset": "accurate"}, lambda *_: None)
     stretches = labeller.label(find_footage([path], None))
     assert [[track.label for track in stretch] for stretch in stretches] == [["car"]] * 5
     assert shows(list(read_frames(stretches[3].video))[1], 25, twin.tolerance + 1)
-    assert next(open_video(stretches[3].video.source).stills()).pixel_aspect == pytest.approx(twin.aspect)
+    assert next(open_video(stretches[3].video.source).frames()).pixel_aspect == pytest.approx(twin.aspect)
 
 
 @pytest.mark.parametrize(("tagged", "shape"), [(True, (48, 64)), (False, (720, 1280))])
 def test_bt709_is_read_as_such_if_tagged_or_in_high_definition(tagged, shape):
     green = np.full((*shape, 3), (30, 200, 30), np.uint8)
-    (still,) = open_video(encode("a.mp4", [green], matrix=BT709, tagged=tagged)).stills()
-    assert alike(still.picture, green, 2)
+    (frame,) = open_video(encode("a.mp4", [green], matrix=BT709, tagged=tagged)).frames()
+    assert alike(frame.image, green, 2)
 
 
 def test_the_networks_see_true_proportions_and_a_box_is_on_the_stored_grid(monkeypatch):
@@ -199,17 +197,17 @@ def test_a_recording_that_begins_between_keyframes_starts_at_the_next():
     with av.open("a.ts") as file:
         cut = [packet.pos for packet in file.demux()][4]
     Path("a.ts").write_bytes(data[cut:])
-    stills = list(open_video("a.ts").stills())
-    assert (len(stills), stills[0].time, shows(stills[0].picture, 10, 4)) == (30, 0, True)
+    frames = list(open_video("a.ts").frames())
+    assert (len(frames), frames[0].time, shows(frames[0].image, 10, 4)) == (30, 0, True)
 
 
 def test_quick_motion_leaves_no_comb():
     fields = walk("blue", range(0, 160, 10))
     band = np.s_[40:80]
-    pictures = list(map(woven, fields[::2], fields[1::2]))
-    stills = open_video(encode("a.mp4", pictures, options={"flags": "+ildct+ilme"}, interlaced=True)).stills()
-    for still, early, combed in zip(stills, fields[::2], pictures, strict=True):
-        assert (alike(still.picture[band], early[band], 3), alike(combed[band], early[band], 3)) == (
+    images = list(map(woven, fields[::2], fields[1::2]))
+    frames = open_video(encode("a.mp4", images, options={"flags": "+ildct+ilme"}, interlaced=True)).frames()
+    for frame, early, combed in zip(frames, fields[::2], images, strict=True):
+        assert (alike(frame.image[band], early[band], 3), alike(combed[band], early[band], 3)) == (
             True,
             False,
         )
@@ -218,9 +216,9 @@ def test_quick_motion_leaves_no_comb():
 @pytest.mark.parametrize("transfer", [HLG, PQ])
 def test_hdr_keeps_its_midtones_and_rolls_its_highlights_off(transfer):
     levels = np.array([0, 32, 128, 200, 255, 340, 480])  # the last two are brighter than white
-    picture = np.tile(levels.repeat(8)[:, None], (16, 1, 3))
-    encode("a.mp4", [in_hdr(picture, transfer)], layout="yuv420p10le", matrix=BT2020, transfer=transfer)
-    shown = next(open_video("a.mp4").stills()).picture[8, 4::8, 1].astype(int)
+    image = np.tile(levels.repeat(8)[:, None], (16, 1, 3))
+    encode("a.mp4", [in_hdr(image, transfer)], layout="yuv420p10le", matrix=BT2020, transfer=transfer)
+    shown = next(open_video("a.mp4").frames()).image[8, 4::8, 1].astype(int)
     assert shown[:4] == pytest.approx(levels[:4], abs=3)
     assert 225 < shown[4] < shown[5] < shown[6] < 255
 
@@ -236,13 +234,13 @@ def test_start_and_end_choose_frames_that_keep_their_numbers_and_times(cli):
     with Path("out/a/tracks.csv").open(encoding="utf-8") as file:
         rows = [(int(row["frame"]), float(row["time"]), int(row["x0"])) for row in csv.DictReader(file)]
     assert np.array(rows) == pytest.approx(np.array([(n, n / 10, XS[n]) for n in range(10, 25)]), rel=0.03)
-    assert [still.time for still in open_video("out/a/overlay.mp4").stills()] == pytest.approx(EVEN[:15])
+    assert [frame.time for frame in open_video("out/a/overlay.mp4").frames()] == pytest.approx(EVEN[:15])
     masklet.export("out", "set", "coco", images=True)
     assert shows(np.asarray(Image.open("set/images/a/00024.jpg")), 24, 4)
     assert "other settings (start, end)" in cli("run", "a.mp4", "-o", "out")[2]
 
     (footage,) = find_footage([Path("out")], None)
-    assert [still.number for still in footage.video.stills()] == list(range(10, 25))
+    assert [frame.number for frame in footage.video.frames()] == list(range(10, 25))
 
 
 def test_a_box_counts_frames_from_the_videos_first_whatever_the_start():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masklet.linking.forest import cut_forest, grow_forest
-from masklet.tracks import Track
+from masklet.structures.tracks import Track
 
 
 def solve(spans, vectors):

@@ -7,12 +7,12 @@ import pytest
 import timm
 import torch
 
-from masklet.hevis import Architecture, Backbone, losses
-from masklet.hevis.decoder import ClipConv, Decoder
-from masklet.hevis.encoder import FrozenNorm, ResNet, find_resnet
-from masklet.hevis.network import Maps, Network, mix, precision
+from masklet.trackers.hevis import Architecture, Backbone, losses
+from masklet.trackers.hevis.decoder import ClipConv, Decoder
+from masklet.trackers.hevis.encoder import FrozenNorm, ResNet, find_resnet
+from masklet.trackers.hevis.network import Maps, Network, mix, precision
 from masklet.training import RECIPES
-from masklet.training.hevis_task import Objective
+from masklet.training.hevis.task import Objective
 from tests.toy_models import ARCHITECTURE, FLOWS
 
 
@@ -119,11 +119,11 @@ def test_nothing_is_learned_from_an_ignored_region_or_an_unknown_class():
 
 
 def test_an_empty_clip_and_a_speck_give_a_finite_loss():
-    pictures, ids, classes = clip()
+    images, ids, classes = clip()
     ids[:], ids[0, 0, 0] = 0, 1
     for objects in (classes[:0], classes[:1]):
         assert sum(
-            losses.segmentation_losses(Network(ARCHITECTURE, 2)(pictures), ids, objects).values()
+            losses.segmentation_losses(Network(ARCHITECTURE, 2)(images), ids, objects).values()
         ).isfinite()
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.ndimage import maximum_filter
 
 import masklet
-from masklet.hevis import Architecture, Config, Hevis, sampling
-from masklet.hevis.clustering import MAX_OBJECTS, Fields, cluster
-from masklet.pipeline import running
+from masklet.pipeline import pipeline
+from masklet.trackers.hevis import Architecture, Config, HevisTracker, sampling
+from masklet.trackers.hevis.clustering import MAX_OBJECTS, ClipMaps, cluster
 from masklet.video import open_video, split_windows
 from tests import scenes
 
@@ -26,7 +26,7 @@ def fields_of(ids, coverage=None, spread=0.0):
     spike = np.exp(-50 * (spread * noise) ** 2) * 0.9 * (ids > 0)
     foreground = 8 * ((ids > 0 if coverage is None else coverage) - 0.5)
     classes = 5 * np.stack([ids % 2, 1 - ids % 2])
-    return Fields(
+    return ClipMaps(
         *(np.float32(x) for x in (embedding, 0 * embedding + 100, spike[None], foreground[None], classes))
     )
 
@@ -91,7 +91,7 @@ def test_dense_clips_are_runs_and_sparse_ones_take_a_frame_of_each_segment():
 
 
 def perfect_graphs(shape):
-    def encode(pictures):
+    def encode(images):
         cells = [
             [
                 cv2.resize(
@@ -101,7 +101,7 @@ def perfect_graphs(shape):
                 )
                 for c in COLOURS
             ]
-            for p in pictures
+            for p in images
         ]
         return (np.array(cells),)
 
@@ -124,20 +124,22 @@ def test_a_tracklet_lasts_through_clips_and_windows(changes):
     frames = [
         scenes.scene(("red", 10 + 5 * i, 10), *[("green", 150 - 3 * i, 60)] * (i >= 6)) for i in range(23)
     ]
-    method, state, tracklets, ticks = Hevis(config(**changes), perfect_graphs), None, {}, []
-    for window in split_windows(open_video(frames).stills(), max_frames=11):
-        pieces, state = method.track(window, state, lambda: ticks.append(1))
+    method, state, tracklets, ticks = HevisTracker(config(**changes), perfect_graphs), None, {}, []
+    for window in split_windows(open_video(frames).frames(), max_frames=11):
+        observed, state = method.track(window, state, lambda: ticks.append(1))
         state = json.loads(json.dumps(state))
-        for id, piece in pieces.items():
-            tracklets.setdefault(id, []).extend(piece)
+        for id, observations in observed.items():
+            tracklets.setdefault(id, []).extend(observations)
     assert len(ticks) == 23
     assert [[s.frame for s in tracklets[id]] for id in sorted(tracklets)] == [
         list(range(23)),
         list(range(6, 23)),
     ]
     for colour, id in zip(COLOURS, sorted(tracklets), strict=False):
-        for sighting in tracklets[id]:
-            assert (sighting.mask.to_array() ^ scenes._pixels(frames[sighting.frame], colour)).sum() < 120
+        for observation in tracklets[id]:
+            assert (
+                observation.mask.to_array() ^ scenes._pixels(frames[observation.frame], colour)
+            ).sum() < 120
 
 
 def test_what_never_shows_in_two_frames_running_is_dropped():
@@ -145,14 +147,18 @@ def test_what_never_shows_in_two_frames_running_is_dropped():
         scenes.scene(*[("red", 10, 10)] * (i in (3, 7)), *[("green", 90, 60)] * (i in (3, 4)))
         for i in range(12)
     ]
-    (window,) = split_windows(open_video(frames).stills())
-    pieces, _ = Hevis(config(sampling="sparse"), perfect_graphs).track(window, None, lambda: None)
-    assert [[sighting.frame for sighting in piece] for piece in pieces.values()] == [[3, 4]]
+    (window,) = split_windows(open_video(frames).frames())
+    tracklets, _ = HevisTracker(config(sampling="sparse"), perfect_graphs).track(window, None, lambda: None)
+    assert [[observation.frame for observation in observations] for observations in tracklets.values()] == [
+        [3, 4]
+    ]
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch, toy_networks):
-    monkeypatch.setattr(running.Hevis, "load", lambda _, config, device: Hevis(config, perfect_graphs))
+    monkeypatch.setattr(
+        pipeline.HevisTracker, "load", lambda _, config, device: HevisTracker(config, perfect_graphs)
+    )
     config().write(tmp_path / "model")
     return tmp_path / "model"
 
@@ -178,8 +184,8 @@ def test_a_result_knows_its_models_settings(model, cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": None, "sampling": "dense"}, "--sampling needs --model"),
-        ({"preset": "fast"}, "--preset is for the staged method"),
+        ({"model": None, "sampling": "dense"}, "`sampling` needs `model`"),
+        ({"preset": "fast"}, "`preset` is for the staged method"),
         ({"sampling": "random"}, "choose from dense, sparse"),
         ({"classes": ["person"]}, "choose from ant, bee"),
         ({"model": "nowhere"}, "nowhere is not a model: no such folder"),

@@ -7,9 +7,10 @@ import threading
 import pytest
 
 from masklet import MaskletError, Settings
-from masklet.networks import Checkpoint, hub
-from masklet.networks.telemetry import quiet_hub
+from masklet.models import Checkpoint
+from masklet.models.runtime import hub
 from masklet.training import RECIPES
+from masklet.utils.telemetry import quiet_hub
 from tests.scenes import save, scene
 from tests.test_checkpoints import python
 

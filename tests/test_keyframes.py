@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import masklet
-from masklet.masks import Mask
-from masklet.staged.carrying import carry
-from masklet.tracks import Origin
-from masklet.windows import Still
+from masklet.structures.frames import DecodedFrame
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import Origin
+from masklet.trackers.staged.propagation import propagate_mask
 from tests import scenes
 from tests.builders import block, contents
 from tests.scenes import HEIGHT, WIDTH, scene, walk
@@ -66,13 +66,13 @@ def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
 
 def test_a_mask_is_carried_along_a_curve():
     places = [(40 + 4 * i, 40 + round(10 * np.sin(np.pi * i / 8))) for i in range(9)]
-    stills = [Still(i, i / 24, scene(("blue", *place))) for i, place in enumerate(places)]
-    masks, _ = carry(stills, at(*places[0]), at(*places[-1]), 20_000)
+    frames = [DecodedFrame(i, i / 24, scene(("blue", *place))) for i, place in enumerate(places)]
+    masks, _ = propagate_mask(frames, at(*places[0]), at(*places[-1]), 20_000)
     assert min(mask.iou(at(*place)) for mask, place in zip(masks, places[1:-1], strict=True)) > 0.9
 
 
 def test_keyframes_that_disagree_are_in_doubt():
-    stills = [Still(i, i / 24, scene(("blue", 50, 40))) for i in range(5)]
+    frames = [DecodedFrame(i, i / 24, scene(("blue", 50, 40))) for i in range(5)]
     half = Mask.from_array(block(50, 40, 80, 60, (HEIGHT, WIDTH)))
-    assert carry(stills, at(50), at(50), 20_000)[1] == 0
-    assert carry(stills, at(50), half, 20_000)[1] == pytest.approx(0.5, abs=0.1)
+    assert propagate_mask(frames, at(50), at(50), 20_000)[1] == 0
+    assert propagate_mask(frames, at(50), half, 20_000)[1] == pytest.approx(0.5, abs=0.1)

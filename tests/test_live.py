@@ -20,7 +20,7 @@ from PIL import Image
 import masklet
 from masklet import MaskletError
 from masklet.store import Store
-from masklet.video import Feed, buffering
+from masklet.video import LiveSource, buffering
 from tests import scenes, toy_command
 from tests.builders import contents
 from tests.footage import encode
@@ -204,7 +204,7 @@ def test_a_password_of_any_characters_comes_from_the_environment(server, cli, mo
 def test_the_environments_password_goes_only_where_the_address_asks_for_it(cli, monkeypatch):
     monkeypatch.setenv("MASKLET_STREAM_PASSWORD", SECRET)
     for address in ("rtsp://127.0.0.1/a", "rtsp://me:own@127.0.0.1/a"):
-        assert Feed.named(address).address == address
+        assert LiveSource.named(address).address == address
     monkeypatch.delenv("MASKLET_STREAM_PASSWORD")
     status, _, messages = cli("run", "rtsp://127.0.0.1/a?pwd={password}", "-o", "out")
     assert (status, "MASKLET_STREAM_PASSWORD is not set" in messages) == (1, True)
@@ -258,10 +258,10 @@ def test_a_local_playlist_opens_no_address(server, cli, name, text):
 
 
 def test_a_camera_is_named_by_its_number_unless_a_file_has_that_name(cli):
-    assert Feed.named("camera:2").public == "camera:2"
+    assert LiveSource.named("camera:2").public == "camera:2"
     assert "cannot open camera:99" in cli("run", "camera:99", "-o", "out")[2]
     Path("camera:2").touch()
-    assert Feed.named("camera:2") is None
+    assert LiveSource.named("camera:2") is None
 
 
 def test_frames_come_after_a_bounded_delay_and_an_id_outlasts_a_gap():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco
 
-from masklet.masks import Mask, Rle, run_lengths
+from masklet.structures.masks import Mask, Rle, run_lengths
 from tests.builders import block, rle
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))

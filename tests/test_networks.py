@@ -8,10 +8,12 @@ import pytest
 import skimage.data
 
 import masklet
-from masklet.masks import Mask
-from masklet.networks import Checkpoint, Classifier, Detector, Embedder, Segmenter, cache, graphs, precision
-from masklet.pictures import box_ious, resize
+from masklet.models import Checkpoint, Classifier, Detector, Embedder, Segmenter
+from masklet.models.runtime import backends, cache, precision
 from masklet.settings import Settings
+from masklet.structures.boxes import box_ious
+from masklet.structures.images import resize
+from masklet.structures.masks import Mask
 from tests.scenes import save
 
 pytestmark = pytest.mark.weights
@@ -24,7 +26,9 @@ BOXES = np.array([[18, 14, 320, 447], [244, 300, 440, 447]], np.float32)  # she,
 
 def on_torch(monkeypatch):
     """Take the path that CUDA and MPS take, on the CPU."""
-    monkeypatch.setattr(graphs, "compiled_graph", lambda c, source, _: graphs.torch_graph(c, source, "cpu"))
+    monkeypatch.setattr(
+        backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,8 +38,8 @@ def on_torch(monkeypatch):
 def test_a_graph_in_f32_equals_its_source(monkeypatch, role, source, side):
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
     checkpoint, inputs = Checkpoint(getattr(DEFAULT, role), role), [resize(CAT, side, side)[None]]
-    compiled = graphs.compiled_graph(checkpoint, source, inputs)(*inputs)
-    for ours, theirs in zip(compiled, graphs.torch_graph(checkpoint, source, "cpu")(*inputs), strict=True):
+    compiled = backends.compiled_graph(checkpoint, source, inputs)(*inputs)
+    for ours, theirs in zip(compiled, backends.torch_graph(checkpoint, source, "cpu")(*inputs), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
@@ -44,8 +48,8 @@ def test_the_segmenters_graphs_in_f32_equal_their_sources(monkeypatch):
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
     checkpoint, inputs = Checkpoint(DEFAULT.segmenter, "segmenter"), [ASTRONAUT[None]]
     for source in ("Encode", "Decode"):
-        expected = graphs.torch_graph(checkpoint, source, "cpu")(*inputs)
-        compiled = graphs.compiled_graph(checkpoint, source, inputs)(*inputs)
+        expected = backends.torch_graph(checkpoint, source, "cpu")(*inputs)
+        compiled = backends.compiled_graph(checkpoint, source, inputs)(*inputs)
         for ours, theirs in zip(compiled, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=5e-3)
         inputs = [*map(np.asarray, expected), BOXES[:1] / 448]
@@ -55,14 +59,14 @@ def test_our_segmenter_at_its_native_size_is_the_stock_one(monkeypatch):
     import torch
     from transformers import Sam2Model, Sam2Processor
 
-    picture, box = resize(ASTRONAUT, 1024, 1024), np.array([[40, 32, 730, 1023]], np.float32)
+    image, box = resize(ASTRONAUT, 1024, 1024), np.array([[40, 32, 730, 1023]], np.float32)
     processor = Sam2Processor.from_pretrained(DEFAULT.segmenter)
-    inputs = processor(images=picture, input_boxes=[box.tolist()], return_tensors="pt")
+    inputs = processor(images=image, input_boxes=[box.tolist()], return_tensors="pt")
     with torch.no_grad():
         stock = Sam2Model.from_pretrained(DEFAULT.segmenter)(**inputs, multimask_output=True)
     checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter")
-    features = graphs.torch_graph(checkpoint, "Encode", "cpu")(picture[None])
-    logits, ious = graphs.torch_graph(checkpoint, "Decode", "cpu")(*features, box / 1024)
+    features = backends.torch_graph(checkpoint, "Encode", "cpu")(image[None])
+    logits, ious = backends.torch_graph(checkpoint, "Decode", "cpu")(*features, box / 1024)
     np.testing.assert_allclose(logits[0, 1:], stock.pred_masks[0, 0], atol=1e-2)
     np.testing.assert_allclose(ious[0, 1:], stock.iou_scores[0, 0], atol=1e-3)
 
@@ -132,11 +136,11 @@ def test_our_memory_at_its_native_size_recalls_as_the_stock_one_does():
     with torch.no_grad():
         stock = [model(session, frame_idx=index).pred_masks[0, 0].numpy() for index in range(2)]
 
-    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter", "masklet.networks.memory_sources")
+    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter", "masklet.models.modules.memory_sources")
     prompt, memorise, recall = (
-        graphs.torch_graph(checkpoint, s, "cpu") for s in ("Prompt", "Memorise", "Recall")
+        backends.torch_graph(checkpoint, s, "cpu") for s in ("Prompt", "Memorise", "Recall")
     )
-    encode = graphs.torch_graph(Checkpoint(DEFAULT.segmenter, "segmenter"), "Encode", "cpu")
+    encode = backends.torch_graph(Checkpoint(DEFAULT.segmenter, "segmenter"), "Encode", "cpu")
     first, second = (encode(frame[None]) for frame in frames)
     logits, _, pointers, _ = prompt(*first, box / 1024)
     chosen = np.abs(logits[0] - stock[0]).mean((1, 2)).argmin()

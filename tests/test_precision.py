@@ -9,8 +9,9 @@ import pytest
 import safetensors.numpy
 import torch
 
-from masklet.networks import Checkpoint, cache, compiling, graphs, precision
-from masklet.training import loop
+from masklet.models import Checkpoint
+from masklet.models.runtime import backends, cache, export, precision
+from masklet.training.engine import trainer
 from tests import toy_graphs
 
 PROBE = precision.probe_images(32, 32)
@@ -22,24 +23,24 @@ def checkpoint(tmp_path, monkeypatch):
     """Its graphs are compiled in this process, and those that can be quantised are."""
 
     def compile_here(folder, path, task):
-        compiling.write_graph(folder, path, task)
+        export.write_graph(folder, path, task)
 
     monkeypatch.setenv("MASKLET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(compiling, "run_process", compile_here)
+    monkeypatch.setattr(export, "run_process", compile_here)
     for source in ("Sound", "Spoiled"):
-        monkeypatch.setitem(graphs._SURVIVE_INT8, (toy_graphs.__name__, source), "quantise_convolutions")
+        monkeypatch.setitem(backends._SURVIVE_INT8, (toy_graphs.__name__, source), "quantize_convolutions")
     safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
     return Checkpoint(str(tmp_path), "model", toy_graphs.__name__)
 
 
 def error_against_f32(graph, source):
-    expected = graphs.module_graph(getattr(toy_graphs, source)(), source, "cpu")(OTHER)
+    expected = backends.module_graph(getattr(toy_graphs, source)(), source, "cpu")(OTHER)
     return precision.output_error(source, graph(OTHER), expected)
 
 
 def error_in(wanted, checkpoint, source, monkeypatch):
     monkeypatch.setenv("MASKLET_PRECISION", wanted)
-    return error_against_f32(graphs.compiled_graph(checkpoint, source, [PROBE]), source)
+    return error_against_f32(backends.compiled_graph(checkpoint, source, [PROBE]), source)
 
 
 @pytest.mark.parametrize(("machine", "default"), [("x86_64", "int8"), ("AMD64", "int8"), ("arm64", "f32")])
@@ -83,7 +84,7 @@ def test_recall_is_in_f32_by_rule(checkpoint, monkeypatch):
 def test_half_precision_is_kept_only_where_it_agrees(monkeypatch, source, half):
     """The CPU's autocast stands in for CUDA's."""
     monkeypatch.delenv("MASKLET_PRECISION", raising=False)
-    graph = graphs.checked_graph(getattr(toy_graphs, source)(), source, [PROBE], "cpu")
+    graph = backends.checked_graph(getattr(toy_graphs, source)(), source, [PROBE], "cpu")
     error = error_against_f32(graph, source)
     assert 0 < error < 0.01 if half else error == 0
 
@@ -136,7 +137,7 @@ def tensors_stay_on_the_cpu(monkeypatch):
 
 @pytest.mark.parametrize(("drift", "device"), [(1e-3, "mps"), (1, "cpu")])
 def test_mps_is_checked_against_the_cpu(tensors_stay_on_the_cpu, drift, device):
-    graphs.checked_graph(module := OnMps(drift, set()), "Embed", [np.ones(2)], "mps")
+    backends.checked_graph(module := OnMps(drift, set()), "Embed", [np.ones(2)], "mps")
     assert module.device == device
 
 
@@ -144,7 +145,7 @@ def test_one_thread_uses_mps_at_a_time_and_no_tensor_leaves_it(tensors_stay_on_t
     inside = set()
     modules = [OnMps(0, inside) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        outputs = list(pool.map(lambda m: graphs.module_graph(m, "Encode", "mps")(np.ones(2)), modules))
+        outputs = list(pool.map(lambda m: backends.module_graph(m, "Encode", "mps")(np.ones(2)), modules))
     assert [module.most_inside for module in modules] == [1] * 4
     assert isinstance(outputs[0][0], np.ndarray)
 
@@ -154,9 +155,9 @@ class Objective(torch.nn.Module):
         super().__init__()
         self.network, self.autocast = network, None
 
-    def forward(self, pictures, done):
+    def forward(self, images, done):
         self.autocast = torch.is_autocast_enabled("cpu")
-        return {"size": self.network(pictures)[0].float().abs().mean()}, {}
+        return {"size": self.network(images)[0].float().abs().mean()}, {}
 
 
 class Task:
@@ -177,7 +178,7 @@ def test_training_keeps_mixed_precision_only_where_the_losses_agree(monkeypatch,
     task = Task(getattr(toy_graphs, source)())
     AcceleratorState._reset_state(True)  # Accelerate keeps one precision for a whole process
     try:
-        loop.Loop(task, loop.start_processes("cpu"))
+        trainer.Trainer(task, trainer.start_processes("cpu"))
         task.module(torch.tensor(PROBE), done=0)
     finally:
         AcceleratorState._reset_state(True)

@@ -86,7 +86,7 @@ def test_a_long_outage_is_waited_out_with_growing_pauses_and_few_messages(monkey
     pauses = []
     monkeypatch.setattr(buffering.FrameBuffer, "sleep", lambda _, seconds: pauses.append(seconds))
     with http_server(in_turn(hangs_up, *[unavailable] * 200, ends)) as server:
-        numbers = [entry.number for entry in open_video(f"{server.url}/a.ts").entries()]
+        numbers = [lazy_frame.number for lazy_frame in open_video(f"{server.url}/a.ts").lazy_frames()]
     assert (numbers, numbers[-1]) == (sorted(set(numbers)), 19)
     assert pauses == sorted(pauses)
     assert pauses[0] < pauses[3] < pauses[10] == pauses[-1]
@@ -102,7 +102,7 @@ def test_end_ends_a_run_during_an_outage(cli):
 @pytest.mark.parametrize("then", [hangs_up, lambda request: request.send(status=404)], ids=["replay", "gone"])
 def test_a_hang_up_is_the_end_if_the_server_has_nothing_new(then, caplog):
     with http_server(in_turn(hangs_up, then)) as server:
-        assert list(open_video(f"{server.url}/a.ts").entries())[-1].number == 9
+        assert list(open_video(f"{server.url}/a.ts").lazy_frames())[-1].number == 9
     assert (len(server.requests), caplog.text) == (2, "")
 
 
@@ -114,7 +114,7 @@ def test_a_tcp_stream_ends_when_its_server_closes_it():
     listener = socket.create_server(("127.0.0.1", 0))
     video = open_video(f"tcp://127.0.0.1:{listener.getsockname()[1]}")
     threading.Thread(target=send, args=(listener, part(0))).start()
-    assert list(video.entries())[-1].number == 9
+    assert list(video.lazy_frames())[-1].number == 9
 
 
 def test_a_failure_at_the_start_is_not_retried(cli):
@@ -131,7 +131,7 @@ def test_a_webcam_that_hangs_up_is_reconnected_though_its_picture_is_the_same():
     )
     content_type = "multipart/x-mixed-replace; boundary=next"
     with http_server(lambda request: request.send(frame * 5, content_type=content_type)) as server:
-        assert any(entry.number > 10 for entry in open_video(f"{server.url}/jpegs").entries())
+        assert any(lazy_frame.number > 10 for lazy_frame in open_video(f"{server.url}/jpegs").lazy_frames())
 
 
 def test_an_rtsp_camera_is_reconnected_with_the_environments_password(cli, monkeypatch):
@@ -165,5 +165,8 @@ def test_a_live_playlist_survives_an_outage_without_repeats_and_ends_with_its_en
             unavailable(request)
 
     with http_server(respond) as server:
-        entries = list(open_video(f"{server.url}/a.m3u8").entries())
-    assert (entries[-1].number, entries[-1].stamp - entries[0].stamp) == (29, pytest.approx(2.9, abs=0.6))
+        lazy_frames = list(open_video(f"{server.url}/a.m3u8").lazy_frames())
+    assert (lazy_frames[-1].number, lazy_frames[-1].pts_seconds - lazy_frames[0].pts_seconds) == (
+        29,
+        pytest.approx(2.9, abs=0.6),
+    )

@@ -9,11 +9,11 @@ import pytest
 
 import masklet
 from masklet import MaskletError
-from masklet.masks import Mask
-from masklet.pipeline.concealing import Found, hidden_pixels
-from masklet.pipeline.redacting import FILL
+from masklet.redaction.coverage import FrameMasks, hidden_pixels
+from masklet.redaction.redactor import FILL
+from masklet.structures.frames import DecodedFrame
+from masklet.structures.masks import Mask
 from masklet.video import open_video
-from masklet.windows import Still
 from tests import scenes
 from tests.builders import block
 from tests.footage import alike, encode, heard
@@ -24,16 +24,16 @@ pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
 
 def showing(path, colour):
     """In each frame, how many pixels have a block's colour."""
-    return [int(scenes._pixels(still.picture, colour).sum()) for still in open_video(path).stills()]
+    return [int(scenes._pixels(frame.image, colour).sum()) for frame in open_video(path).frames()]
 
 
 def test_the_class_is_filled_with_a_margin_and_the_rest_is_as_it_was(cli):
     frames = [scene(("red", 20 + 2 * step, 10), ("blue", 150, 70)) for step in range(10)]
     status, out, _ = cli("redact", encode("a.mp4", frames), "-o", "safe.mp4")
     assert (status, "in 10 of 10 frames" in out) == (0, True)
-    for step, still in enumerate(open_video("safe.mp4").stills()):
-        assert np.abs(still.picture[9:51, 19 + 2 * step : 51 + 2 * step].astype(int) - FILL).max() < 16
-        assert alike(still.picture[60:], frames[step][60:], 6)
+    for step, frame in enumerate(open_video("safe.mp4").frames()):
+        assert np.abs(frame.image[9:51, 19 + 2 * step : 51 + 2 * step].astype(int) - FILL).max() < 16
+        assert alike(frame.image[60:], frames[step][60:], 6)
     assert sorted(path.name for path in Path().iterdir()) == ["a.mp4", "safe.mp4"]
 
 
@@ -52,16 +52,18 @@ def test_a_flash_that_blinds_the_detector_is_bridged():
 
 def test_a_small_neighbour_of_a_spared_object_is_hidden():
     spared, face = (Mask.from_array(block(*box, (400, 400))) for box in ((0, 0, 300, 400), (301, 9, 305, 14)))
-    found = Found([spared, face], [spared])
-    (hidden,) = hidden_pixels([Still(0, 0, np.zeros((400, 400, 3), np.uint8))], iter([found]), (400, 400))
+    found = FrameMasks([spared, face], [spared])
+    (hidden,) = hidden_pixels(
+        [DecodedFrame(0, 0, np.zeros((400, 400, 3), np.uint8))], iter([found]), (400, 400)
+    )
     assert (hidden[face.to_array()].all(), hidden[spared.to_array()].any()) == (True, False)
 
 
 def test_a_faint_detection_in_a_single_frame_is_hidden(monkeypatch):
     detect = scenes.Detector.detect
 
-    def faintly(detector, picture):
-        found = detect(detector, picture)
+    def faintly(detector, image):
+        found = detect(detector, image)
         return replace(found, confidences=found.confidences / 10, scores=found.scores / 10)
 
     monkeypatch.setattr(scenes.Detector, "detect", faintly)

@@ -12,8 +12,9 @@ import pytest
 import safetensors.numpy
 
 import masklet
-from masklet.linking import Summary
-from masklet.networks import Checkpoint, graphs
+from masklet.linking import TrackletFeatures
+from masklet.models import Checkpoint
+from masklet.models.runtime import backends
 from masklet.store import Store
 from tests import scenes, toy_models
 from tests.builders import contents
@@ -80,16 +81,16 @@ def test_corrections_can_be_made_and_undone():
 
 
 def test_the_networks_give_what_they_gave():
-    def call(role, source, *inputs, sources="masklet.networks.sources"):
-        return graphs.torch_graph(Checkpoint(role, role, sources), source, "cpu")(*inputs)
+    def call(role, source, *inputs, sources="masklet.models.modules.sources"):
+        return backends.torch_graph(Checkpoint(role, role, sources), source, "cpu")(*inputs)
 
-    picture, hevis = scenes.scene(("red", 50, 40))[None], {"sources": "masklet.hevis.network"}
+    image, hevis = scenes.scene(("red", 50, 40))[None], {"sources": "masklet.trackers.hevis.network"}
     box = np.float32([[0.5, 0.4, 0.85, 0.85]])
-    pyramid = call("hevis", "Encode", picture[:, 32:96, 32:96], **hevis)
+    pyramid = call("hevis", "Encode", image[:, 32:96, 32:96], **hevis)
     outputs = {
-        "detector": call("detector", "Detect", picture[:, :96, :128]),
-        "reid": call("reid", "Embed", picture[:, :112, :112]),
-        "segmenter": call("segmenter", "Decode", *call("segmenter", "Encode", picture[:, :96, :96]), box),
+        "detector": call("detector", "Detect", image[:, :96, :128]),
+        "reid": call("reid", "Embed", image[:, :112, :112]),
+        "segmenter": call("segmenter", "Decode", *call("segmenter", "Encode", image[:, :96, :96]), box),
         "hevis": call("hevis", "Decode", *pyramid * 4, **hevis),
     }
     for key, expected in safetensors.numpy.load_file("outputs.safetensors").items():
@@ -118,8 +119,8 @@ def test_reading_leaves_the_file_as_it_is_and_writing_upgrades_it():
 
 
 def test_the_summaries_that_linking_reads_open_whole():
-    for _, stored in Store.open(Path("corrected/street/tracks.sqlite")).summaries():
-        assert Summary.from_bytes(stored).to_bytes() == stored
+    for _, stored in Store.open(Path("corrected/street/tracks.sqlite")).all_features():
+        assert TrackletFeatures.from_bytes(stored).to_bytes() == stored
 
 
 def test_an_unfinished_run_starts_again_and_says_so(cli):

@@ -17,15 +17,15 @@ FRAMES = [scene(("red", 20 + step, 10), ("blue", 150 - step, 70)) for step in ra
 RED, BLUE = np.s_[15:45, 25:45], np.s_[75:105, 155:175]
 
 
-def first_picture(path):
-    return next(open_video(path).stills()).picture
+def first_image(path):
+    return next(open_video(path).frames()).image
 
 
 @pytest.mark.parametrize("choice", [["--classes", "car"], ["--ids", "2"]])
 def test_only_the_chosen_tracks_are_drawn(cli, choice):
     assert masklet.run(encode("a.mp4", FRAMES), "out")[2].label == "car"
     assert cli("render", "out", "-o", "b.mp4", *choice)[0] == 0
-    assert [alike(first_picture("b.mp4")[part], FRAMES[0][part], 8) for part in (RED, BLUE)] == [True, False]
+    assert [alike(first_image("b.mp4")[part], FRAMES[0][part], 8) for part in (RED, BLUE)] == [True, False]
 
 
 @pytest.mark.parametrize(("name", "decoder"), [("b.webm", "libvpx-vp9"), ("b.mov", "prores")])

@@ -10,7 +10,7 @@ import pytest
 
 import masklet
 from masklet import MaskletError
-from masklet.networks import Detections
+from masklet.models import Detections
 from masklet.store import Store
 from masklet.video import folders, open_video
 from tests import scenes, toy_command
@@ -29,7 +29,7 @@ FRAMES = [
 def whole(folder):
     files = {path.name: path for path in Path(folder).iterdir()}
     tables = [files[name].read_bytes() for name in ("tracks.csv", "objects.csv")]
-    drawn = sum(1 for _ in open_video(files["overlay.mp4"]).stills())
+    drawn = sum(1 for _ in open_video(files["overlay.mp4"]).frames())
     return contents(masklet.load(folder)), tables, drawn, sorted(files)
 
 

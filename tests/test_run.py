@@ -9,7 +9,7 @@ import pytest
 
 import masklet
 from masklet import MaskletError
-from masklet.drawing import colour_of
+from masklet.rendering import colour_of
 from masklet.settings import Options, Settings
 from masklet.video import open_video
 from tests import scenes
@@ -56,11 +56,11 @@ def test_a_run_leaves_a_store_two_tables_and_an_overlay(cli, clip, tmp_path):
         [0, 0.9, 35, 89], abs=0.6
     )
 
-    stills = list(open_video(folder / "overlay.mp4").stills())
-    assert [still.time for still in stills] == pytest.approx(np.arange(10) / 10)
+    frames = list(open_video(folder / "overlay.mp4").frames())
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(10) / 10)
     tint = 0.55 * np.array(scenes.COLOURS["blue"]) + 0.45 * np.array(colour_of(1))
-    for x, still in zip(range(20, 80, 6), stills, strict=True):
-        assert still.picture[45:75, x + 5 : x + 25].mean((0, 1)) == pytest.approx(tint, abs=8)
+    for x, frame in zip(range(20, 80, 6), frames, strict=True):
+        assert frame.image[45:75, x + 5 : x + 25].mean((0, 1)) == pytest.approx(tint, abs=8)
 
 
 def test_the_demo_says_which_file_to_play(cli, tmp_path, monkeypatch):

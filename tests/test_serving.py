@@ -17,8 +17,8 @@ import masklet
 from masklet.store import Store
 from masklet.video import files, open_video
 from masklet.video.seeking import Seeker
-from masklet.viewer.serving import application
-from masklet.viewer.showing import Shown
+from masklet.viewer.server import application
+from masklet.viewer.session import ViewerSession
 from tests import scenes
 from tests.browsing import served
 from tests.footage import alike, encode, plain
@@ -156,7 +156,7 @@ def test_a_mistake_is_one_line(cli, address):
 
 def seeker_of(path, **settings):
     info = masklet.run(path, "out", name="a", preset="fast", overlay=False, **settings).video
-    return Seeker(info, path, Store.open(Path("out/a/tracks.sqlite")).stamps)
+    return Seeker(info, path, Store.open(Path("out/a/tracks.sqlite")).timestamps)
 
 
 GOPS = {"g": "7", "bf": "2", "x264-params": "open-gop=1:scenecut=0"}
@@ -180,18 +180,18 @@ def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monk
     path = Path(SEEKING[kind]())
     monkeypatch.setattr(scenes, "COLOURS", {})  # so that it is quick
     seeker = seeker_of(path, **settings)
-    stills = list(open_video(path, **settings).stills())
-    for index in np.random.default_rng(0).permutation(len(stills)):
-        picture = scenes.cv2.resize(seeker[index], stills[0].picture.shape[1::-1])
-        assert np.argmin([np.abs(picture.astype(int) - still.picture).mean() for still in stills]) == index
-        assert alike(picture, stills[index].picture, 2)
+    frames = list(open_video(path, **settings).frames())
+    for index in np.random.default_rng(0).permutation(len(frames)):
+        image = scenes.cv2.resize(seeker[index], frames[0].image.shape[1::-1])
+        assert np.argmin([np.abs(image.astype(int) - frame.image).mean() for frame in frames]) == index
+        assert alike(image, frames[index].image, 2)
 
 
 @pytest.mark.usefixtures("toy_networks")
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 def test_an_ordinary_file_is_never_decoded_from_its_start(name, monkeypatch):
     seeker = seeker_of(Path(encode(name, CLEAN, options=GOPS)))
-    monkeypatch.delattr(files, "entries")
+    monkeypatch.delattr(files, "lazy_frames")
     assert all(alike(seeker[index], CLEAN[index]) for index in (38, 13, 27, 0))
 
 
@@ -203,16 +203,17 @@ def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
         Path("a.mp4"), [scene(*[(c, x, 40) for c, x, frames in parts if n in frames]) for n in range(38)]
     )
 
-    def doubts(output, **settings):
+    def review_items(output, **settings):
         masklet.run(clip, output, preset="accurate", **settings)
         return [
-            (d["kind"], d["tracks"], d["frames"]) for d in Shown(Path(output, "a/tracks.sqlite")).doubts()
+            (d["kind"], d["tracks"], d["frames"])
+            for d in ViewerSession(Path(output, "a/tracks.sqlite")).review_items()
         ]
 
-    assert doubts("apart", remember=0) == [("twins", [1, 2], [9, 14])]
-    assert ("join", [1], [23, 28]) in doubts("forced", max_objects=1)
+    assert review_items("apart", remember=0) == [("twins", [1, 2], [9, 14])]
+    assert ("join", [1], [23, 28]) in review_items("forced", max_objects=1)
     masklet.edit("forced").split(1, 28)
-    assert ("join", [1], [23, 28]) not in doubts("forced", max_objects=1)
+    assert ("join", [1], [23, 28]) not in review_items("forced", max_objects=1)
 
     detect = scenes.Detector.detect
     with pytest.MonkeyPatch.context() as patch:
@@ -223,4 +224,4 @@ def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
                 *[*vars(detect(*a)).values()][:2], detect(*a).scores @ np.float32([[0.55, 0.45, 0, 0]] * 4)
             ),
         )
-        assert ("label", [1]) in [doubt[:2] for doubt in doubts("unsure")]
+        assert ("label", [1]) in [doubt[:2] for doubt in review_items("unsure")]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import masklet
-from masklet.flow import Flow
-from masklet.masks import Mask
+from masklet.ops.optical_flow import Flow
 from masklet.settings import PRESETS
-from masklet.staged.proposals import Proposal, suppress
-from masklet.tracks import Origin
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import Origin
+from masklet.trackers.staged.proposals import Proposal, mask_nms
 from tests.builders import block
 from tests.scenes import HEIGHT, WIDTH, scene, walk
 
@@ -133,5 +133,5 @@ def test_flow_carries_a_full_size_mask_from_thumbnails():
 )
 def test_suppression_spares_neighbours_and_what_is_carried(box, kind, left):
     front = Proposal(Mask.from_array(block(0, 0, 20, 30)), 0.9, np.eye(2)[0])
-    kept = suppress([front, Proposal(Mask.from_array(block(*box)), 0.8, np.eye(2)[kind])])
+    kept = mask_nms([front, Proposal(Mask.from_array(block(*box)), 0.8, np.eye(2)[kind])])
     assert [proposal.mask.area for proposal in kept] == [600, left][: 1 + bool(left)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import supervision
 
-from masklet.tracks import length_weighted
+from masklet.structures.tracks import length_weighted
 from tests.builders import block, track, video
 
 LEFT, RIGHT = block(0, 0, 20, 20), block(10, 0, 30, 20)

@@ -16,9 +16,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import masklet
 from masklet import MaskletError
-from masklet.hevis import Config
-from masklet.networks import Checkpoint, graphs
-from masklet.training import RECIPES, loop
+from masklet.models import Checkpoint
+from masklet.models.runtime import backends
+from masklet.trackers.hevis import Config
+from masklet.training import RECIPES
+from masklet.training.engine import trainer
 from tests import scenes
 from tests.toy_models import data_set, passing, tiny_recipe
 
@@ -27,12 +29,12 @@ PROGRAM = """
 import os, signal, sys
 from dataclasses import replace
 import masklet
-from masklet.training import loop
+from masklet.training.engine import trainer
 from tests.toy_models import TINY
 
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and print(event))
 data, output, fatal = sys.argv[1:]
-loop.SNAPSHOT_SECONDS = 0
+trainer.SNAPSHOT_SECONDS = 0
 recipe = replace(TINY, encoder=f"{data}/../encoder", batch=2, optimiser="sgd")
 kill = lambda *report: report[:2] == ("training", int(fatal)) and os.kill(os.getpid(), signal.SIGKILL)
 masklet.train(data, output, steps=6, recipe=recipe, device="cpu", progress=kill)
@@ -84,12 +86,12 @@ def test_it_learns_and_the_compiled_model_tracks(learned, toy_networks, tmp_path
 
 
 def test_the_compiled_graphs_equal_their_sources_and_hold_no_flows(learned):
-    checkpoint = Checkpoint(os.fspath(learned), "model", "masklet.hevis.network")
+    checkpoint = Checkpoint(os.fspath(learned), "model", "masklet.trackers.hevis.network")
     inputs = [np.ascontiguousarray(scenes.scene(("red", 20, 10))[None, :64, :96])]
     for source in ("Encode", "Decode"):
-        expected = graphs.torch_graph(checkpoint, source, "cpu")(*inputs)
+        expected = backends.torch_graph(checkpoint, source, "cpu")(*inputs)
         for ours, theirs in zip(
-            graphs.compiled_graph(checkpoint, source, inputs)(*inputs), expected, strict=True
+            backends.compiled_graph(checkpoint, source, inputs)(*inputs), expected, strict=True
         ):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=2e-3)
         inputs = [np.roll(level, frame, 3) for frame in range(4) for level in map(np.asarray, expected)]
@@ -125,9 +127,11 @@ def stop_at(fatal):
 
 
 def test_minutes_become_steps_once_and_a_stopped_run_ends_as_an_unbroken_one(train, monkeypatch, tmp_path):
-    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
-    timing, asked = loop.Loop.steps_in, []
-    monkeypatch.setattr(loop.Loop, "steps_in", lambda self, seconds: asked.append(timing(self, seconds)) or 7)
+    monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
+    timing, asked = trainer.Trainer.steps_in, []
+    monkeypatch.setattr(
+        trainer.Trainer, "steps_in", lambda self, seconds: asked.append(timing(self, seconds)) or 7
+    )
     for fatal in (1, 4):
         with pytest.raises(Stopped, match="7"):
             train(minutes=0.05, progress=stop_at(fatal))
@@ -200,7 +204,7 @@ def test_the_command_trains_on_several_sets_and_validates_on_another(
     ("options", "message"),
     [
         ({"steps": 5, "minutes": 1}, "not both"),
-        ({"minutes": float("nan")}, "--minutes must be above 0"),
+        ({"minutes": float("nan")}, "`minutes` must be above 0"),
         ({"weights": [1, 2]}, "2 weights for 1 data sets"),
         ({"recipe": "huge"}, "choose from paper, small"),
         ({"classes": "wasp"}, "choose from ant, bee"),

@@ -10,26 +10,26 @@ from masklet.video.shots import LEAD_IN
 from tests.footage import alike, encode
 from tests.scenes import save, scene, walk
 
-PICTURE = scene(("red", 10, 10), ("blue", 150, 70))
+IMAGE = scene(("red", 10, 10), ("blue", 150, 70))
 
 
 def read(source, **options):
-    return list(open_video(source, **options).stills())
+    return list(open_video(source, **options).frames())
 
 
 def test_each_frame_keeps_its_time_and_its_colours(tmp_path):
     times = [0, 1001 / 30000, 2002 / 30000, 0.5, 1.75]
-    write_video(tmp_path / "a.mp4", [(time, PICTURE) for time in times], 30)
-    stills = read(tmp_path / "a.mp4")
-    assert [still.time for still in stills] == pytest.approx(times)
-    assert stills[0].picture[15:45, 15:35].mean((0, 1)) == pytest.approx(
-        PICTURE[15:45, 15:35].mean((0, 1)), abs=3
+    write_video(tmp_path / "a.mp4", [(time, IMAGE) for time in times], 30)
+    frames = read(tmp_path / "a.mp4")
+    assert [frame.time for frame in frames] == pytest.approx(times)
+    assert frames[0].image[15:45, 15:35].mean((0, 1)) == pytest.approx(
+        IMAGE[15:45, 15:35].mean((0, 1)), abs=3
     )
-    assert [still.time for still in read(tmp_path / "a.mp4", fps=2)] == [0, 0.5, 1, 1.5, 2]
+    assert [frame.time for frame in read(tmp_path / "a.mp4", fps=2)] == [0, 0.5, 1, 1.5, 2]
 
 
 def test_written_video_is_what_browsers_play(tmp_path):
-    path = save(tmp_path / "odd.mp4", [PICTURE[:49, :65]] * 3)
+    path = save(tmp_path / "odd.mp4", [IMAGE[:49, :65]] * 3)
     with av.open(str(path)) as container:
         codec = container.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("h264", "yuv420p", 50, 66)
@@ -39,29 +39,29 @@ def test_written_video_is_what_browsers_play(tmp_path):
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_a_phones_rotation_and_mirror_are_applied(tmp_path, turns, mirror):
-    path = encode(tmp_path / "a.mp4", [PICTURE], rotation=90 * turns, mirror=mirror)
-    assert alike(read(path)[0].picture, np.rot90(PICTURE, turns)[:, :: -1 if mirror else 1])
+    path = encode(tmp_path / "a.mp4", [IMAGE], rotation=90 * turns, mirror=mirror)
+    assert alike(read(path)[0].image, np.rot90(IMAGE, turns)[:, :: -1 if mirror else 1])
 
 
 @pytest.mark.parametrize("name", ["raw.h264", "late.ts"])
 def test_time_counts_from_the_first_frame(tmp_path, name):
-    stills = read(
-        encode(tmp_path / name, [PICTURE] * 6, 10 + np.arange(6) / 10, options={"x264-params": "force-cfr=1"})
+    frames = read(
+        encode(tmp_path / name, [IMAGE] * 6, 10 + np.arange(6) / 10, options={"x264-params": "force-cfr=1"})
     )
-    assert [still.time for still in stills] == pytest.approx(np.arange(6) / 10)
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(6) / 10)
 
 
 def test_joined_clips_keep_the_first_size_and_a_rising_clock(tmp_path):
-    clips = encode(tmp_path / "a.ts", [PICTURE] * 6), encode(tmp_path / "b.ts", [PICTURE[:60, :80]] * 6)
+    clips = encode(tmp_path / "a.ts", [IMAGE] * 6), encode(tmp_path / "b.ts", [IMAGE[:60, :80]] * 6)
     (tmp_path / "both.ts").write_bytes(b"".join(clip.read_bytes() for clip in clips))
-    stills = read(tmp_path / "both.ts")
-    assert {still.picture.shape for still in stills} == {PICTURE.shape}
-    assert [still.time for still in stills] == pytest.approx(np.arange(12) / 10)
+    frames = read(tmp_path / "both.ts")
+    assert {frame.image.shape for frame in frames} == {IMAGE.shape}
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 10)
 
 
 def test_a_name_is_never_a_protocol(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save(tmp_path / "cam:1 видео 50%.MP4", [PICTURE])
+    save(tmp_path / "cam:1 видео 50%.MP4", [IMAGE])
     assert open_video("cam:1 видео 50%.MP4").name == "cam:1 видео 50%"
     assert len(read("cam:1 видео 50%.MP4")) == 1
 
@@ -71,8 +71,8 @@ def test_a_folder_is_read_in_natural_order_without_its_litter(tmp_path):
         Image.new("L", (8, 6), number).save(tmp_path / f"frame_{number}.PNG")
     for litter in (".DS_Store", "._frame_1.png", "Thumbs.db"):
         (tmp_path / litter).write_text("litter")
-    stills = read(tmp_path)
-    assert [(still.picture[0, 0].tolist(), still.time) for still in stills] == [
+    frames = read(tmp_path)
+    assert [(frame.image[0, 0].tolist(), frame.time) for frame in frames] == [
         ([1, 1, 1], 0),
         ([2, 2, 2], 1 / 24),
         ([10, 10, 10], 2 / 24),
@@ -82,28 +82,28 @@ def test_a_folder_is_read_in_natural_order_without_its_litter(tmp_path):
 def test_exif_orientation_is_applied(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(PICTURE)).save(tmp_path / "0.jpg", exif=exif, quality=98)
-    assert alike(read(tmp_path)[0].picture, PICTURE)
+    Image.fromarray(np.rot90(IMAGE)).save(tmp_path / "0.jpg", exif=exif, quality=98)
+    assert alike(read(tmp_path)[0].image, IMAGE)
 
 
 def test_16_bit_frames_share_one_range(tmp_path):
     for index, (low, high) in enumerate([(1000, 2000), (1000, 6100)]):
         Image.fromarray(np.array([[low, high]] * 4, np.uint16)).save(tmp_path / f"{index}.png")
-    assert [still.picture[0, :, 0].tolist() for still in read(tmp_path)] == [[0, 50], [0, 255]]
+    assert [frame.image[0, :, 0].tolist() for frame in read(tmp_path)] == [[0, 50], [0, 255]]
 
 
 def test_frames_in_memory_become_rgb_copies():
     grey = np.full((6, 8), 9, np.uint8)
-    stills = read(
+    frames = read(
         iter([grey, grey[..., None], np.dstack([grey] * 3), np.dstack([grey] * 4), Image.fromarray(grey)])
     )
-    assert all(np.array_equal(still.picture, np.full((6, 8, 3), 9)) for still in stills)
-    assert not np.shares_memory(read([PICTURE])[0].picture, PICTURE)
+    assert all(np.array_equal(frame.image, np.full((6, 8, 3), 9)) for frame in frames)
+    assert not np.shares_memory(read([IMAGE])[0].image, IMAGE)
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [([PICTURE / 255], "must be uint8"), (PICTURE, "single picture"), ([], "holds no frames")],
+    [([IMAGE / 255], "must be uint8"), (IMAGE, "single picture"), ([], "holds no frames")],
 )
 def test_unusable_frames_are_refused(source, message):
     with pytest.raises(MaskletError, match=message):
@@ -114,7 +114,7 @@ def test_frames_past_the_limit_are_refused_before_they_are_decoded(tmp_path):
     (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H9000 F25:1 C420jpeg\nFRAME\n")
     (tmp_path / "frames").mkdir()
     (tmp_path / "frames/0.pgm").write_bytes(b"P5 9300 9300 255 ")
-    encode(tmp_path / "stretched.mp4", [PICTURE], aspect=100)
+    encode(tmp_path / "stretched.mp4", [IMAGE], aspect=100)
     for source in (*tmp_path.iterdir(), [np.zeros((2, 20_000), np.uint8)]):
         with pytest.raises(MaskletError, match="above the limit of 85 megapixels"):
             read(source)
@@ -122,15 +122,15 @@ def test_frames_past_the_limit_are_refused_before_they_are_decoded(tmp_path):
 
 @pytest.mark.parametrize("first", range(1, 9))
 def test_windows_go_on_from_any_of_them_as_if_unbroken(first):
-    stills = read([scene(("red", 3 * i, 40), shot=(i > 7) + (i > 9) + (i > 20)) for i in range(30)])
+    frames = read([scene(("red", 3 * i, 40), shot=(i > 7) + (i > 9) + (i > 20)) for i in range(30)])
 
     def outline(windows):
-        return [(w.shot, w.before and w.before.index, [s.index for s in w.stills]) for w in windows]
+        return [(w.shot, w.before and w.before.index, [s.index for s in w.frames]) for w in windows]
 
-    whole = outline(split_windows(stills, max_frames=4))
+    whole = outline(split_windows(frames, max_frames=4))
     (shot, _, earlier), rest = whole[first - 1], whole[first:]
     start = earlier[-1] + 1
-    assert outline(split_windows(stills[start - LEAD_IN :], max_frames=4, first=start, shot=shot)) == rest
+    assert outline(split_windows(frames[start - LEAD_IN :], max_frames=4, first=start, shot=shot)) == rest
     assert whole[-1][0] == 3
 
 
@@ -157,16 +157,16 @@ def test_videos_among_photographs_are_found_and_any_left_out_are_named(tmp_path,
 
 
 def test_the_five_cuts_of_the_demo_are_found_and_no_others():
-    windows = split_windows(open_video(demo_video()).stills())
-    assert [w.stills[0].index for w in windows if w.before is None] == [0, 30, 76, 137, 187, 242]
+    windows = split_windows(open_video(demo_video()).frames())
+    assert [w.frames[0].index for w in windows if w.before is None] == [0, 30, 76, 137, 187, 242]
 
 
 def test_fast_real_motion_is_no_cut(data):
     for name in ("dog-agility", "drift-turn", "mallard-fly"):
-        assert {w.shot for w in split_windows(open_video(data / f"davis/videos/{name}.mp4").stills())} == {0}
+        assert {w.shot for w in split_windows(open_video(data / f"davis/videos/{name}.mp4").frames())} == {0}
 
 
 def test_windows_are_bounded_in_frames_and_in_bytes():
-    stills = read(walk("red", range(10)))
-    assert [len(w.stills) for w in split_windows(stills, max_frames=4)] == [4, 4, 2]
-    assert [len(w.stills) for w in split_windows(stills, max_bytes=3 * PICTURE.nbytes)] == [3, 3, 3, 1]
+    frames = read(walk("red", range(10)))
+    assert [len(w.frames) for w in split_windows(frames, max_frames=4)] == [4, 4, 2]
+    assert [len(w.frames) for w in split_windows(frames, max_bytes=3 * IMAGE.nbytes)] == [3, 3, 3, 1]

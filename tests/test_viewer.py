@@ -13,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import masklet
-from masklet.drawing import colour_of
+from masklet.rendering import colour_of
 from tests import browsing, scenes
 from tests.browsing import served
 from tests.footage import encode
@@ -83,7 +83,7 @@ def at_frame(page, number):
     expect(page.locator("#clock")).to_have_text(re.compile(f"frame {number}$"))
 
 
-def picture_box(page):
+def image_box(page):
     box = page.locator("#canvas").bounding_box()
     scale = min(box["width"] / WIDTH, box["height"] / HEIGHT)
     x, y = box["x"] + (box["width"] - scale * WIDTH) / 2, box["y"] + (box["height"] - scale * HEIGHT) / 2
@@ -91,12 +91,12 @@ def picture_box(page):
 
 
 def on_screen(page):
-    shot = Image.open(io.BytesIO(page.screenshot(clip=picture_box(page))))
+    shot = Image.open(io.BytesIO(page.screenshot(clip=image_box(page))))
     return np.asarray(shot.convert("RGB").resize((WIDTH, HEIGHT), Image.Resampling.BOX))
 
 
 def click_pixel(page, x, y):
-    box = picture_box(page)
+    box = image_box(page)
     page.mouse.click(box["x"] + box["width"] * x / WIDTH, box["y"] + box["height"] * y / HEIGHT)
 
 
@@ -105,7 +105,7 @@ def has_lanes(page, *names):
 
 
 def test_masks_lie_on_their_own_frames_of_rotated_variable_rate_footage(page):
-    encode("a.mp4", [np.rot90(picture, -1) for picture in CLEAN], UNEVEN, rotation=90, options={"g": "8"})
+    encode("a.mp4", [np.rot90(image, -1) for image in CLEAN], UNEVEN, rotation=90, options={"g": "8"})
     masklet.run("a.mp4", "out", preset="accurate", overlay=False)
 
     def left_edges():

@@ -14,8 +14,8 @@ class Sound(nn.Module):
         torch.manual_seed(0)
         self.first, self.second = nn.Conv2d(3, 16, 3), nn.Conv2d(16, 16, 1)
 
-    def forward(self, pictures):
-        return (self.second(self.first(pictures.permute(0, 3, 1, 2).float() / 255).relu()),)
+    def forward(self, images):
+        return (self.second(self.first(images.permute(0, 3, 1, 2).float() / 255).relu()),)
 
 
 class Spoiled(Sound):

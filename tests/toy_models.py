@@ -9,9 +9,9 @@ from PIL import Image
 
 import masklet
 from masklet.formats.davis import PALETTE
-from masklet.hevis import Architecture, Backbone
-from masklet.hevis.encoder import FrozenNorm, ResNet
-from masklet.hevis.flows import FlowLayout
+from masklet.trackers.hevis import Architecture, Backbone
+from masklet.trackers.hevis.encoder import FrozenNorm, ResNet
+from masklet.trackers.hevis.flows import FlowLayout
 from masklet.training import RECIPES
 from tests import builders, scenes
 
@@ -40,7 +40,7 @@ def annotated(path, blocks_by_frame):
         builders.track(id, [scenes._pixels(frame, colour) for frame in frames], label)
         for id, (colour, label) in enumerate(LABELS.items(), 1)
     ]
-    shape, shown = frames[0].shape[:2], [draft for draft in drafts if draft.masks]
+    shape, shown = frames[0].shape[:2], [builder for builder in drafts if builder.masks]
     tracks = builders.video(shown, len(frames), shape, path.stem, tuple(LABELS.values()))
     return tracks.with_video(replace(tracks.video, source=scenes.save(path, frames)))
 
@@ -59,12 +59,12 @@ def data_set(folder, format="ytvis-annotations", **options):
 
 
 def voc(folder, classes=(15, 7)):
-    picture = scenes.scene(("red", 30, 40), ("blue", 120, 40))
+    rgb = scenes.scene(("red", 30, 40), ("blue", 120, 40))
     for name in ("JPEGImages", "SegmentationObject", "SegmentationClass"):
         (folder / name).mkdir(parents=True)
-    Image.fromarray(picture).save(folder / "JPEGImages/2007_1.jpg")
+    Image.fromarray(rgb).save(folder / "JPEGImages/2007_1.jpg")
     for name, (red, blue) in (("SegmentationObject", (1, 2)), ("SegmentationClass", classes)):
-        values = np.uint8(red * scenes._pixels(picture, "red") + blue * scenes._pixels(picture, "blue"))
+        values = np.uint8(red * scenes._pixels(rgb, "red") + blue * scenes._pixels(rgb, "blue"))
         values[:8] = 255
         image = Image.fromarray(values)
         image.putpalette(PALETTE)

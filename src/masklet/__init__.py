@@ -7,16 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from masklet.drawing import render
-    from masklet.editing import Editor, edit
     from masklet.errors import MaskletError
-    from masklet.evaluation import evaluate
+    from masklet.evaluation import Report
+    from masklet.evaluation.pairing import evaluate
     from masklet.formats import export, load, load_all
-    from masklet.masks import Rle
-    from masklet.metrics import Report
-    from masklet.pipeline import Outcome, Pipeline, Stream, redact, run, run_all, stream
+    from masklet.pipeline import Outcome, Pipeline, Stream, run, run_all, stream
+    from masklet.redaction.redactor import redact
+    from masklet.rendering import render
+    from masklet.results.editor import Editor, edit
     from masklet.settings import Settings
-    from masklet.tracks import Frame, Origin, Track, Tracks, VideoInfo
+    from masklet.structures.masks import Rle
+    from masklet.structures.tracks import Frame, Origin, Track, Tracks, VideoInfo
     from masklet.training import distill, finetune, train
     from masklet.viewer import view
 
@@ -53,13 +54,14 @@ __all__ = [
 _MODULES = (
     "errors",
     "settings",
-    "tracks",
-    "metrics",
-    "formats",
-    "drawing",
-    "editing",
+    "structures.tracks",
     "evaluation",
+    "formats",
+    "rendering",
+    "results.editor",
+    "evaluation.pairing",
     "pipeline",
+    "redaction.redactor",
     "viewer",
     "training",
 )

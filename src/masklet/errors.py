@@ -7,17 +7,20 @@ from difflib import get_close_matches
 
 
 class MaskletError(Exception):
-    """Something that the user can put right. The message is one line that names the cause."""
+    """Something that the user can put right. The message is one line that names the cause.
+
+    It names a Python argument in backticks, as in `max_objects`, and the command prints that as a flag.
+    """
 
 
-def unknown(kind: str, name: str, choices: Collection[str]) -> MaskletError:
+def unknown_name_error(kind: str, name: str, choices: Collection[str]) -> MaskletError:
     """The error for a name that isn't among `choices`. It lists them, or the nearest of a long list."""
     if len(choices) > 12 and (near := get_close_matches(name, choices)):
         return MaskletError(f"unknown {kind} {name!r}; did you mean {' or '.join(near)}?")
     return MaskletError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
 
 
-def missing(path: object) -> MaskletError:
+def missing_file_error(path: object) -> MaskletError:
     """An address that was given for a file is not repeated, since it may hold a password."""
     if re.match(r"[A-Za-z][\w+.-]+:[/\\]", str(path)):
         return MaskletError("an address cannot be used here: only run takes one, as its one input")

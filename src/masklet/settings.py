@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
-from masklet.errors import MaskletError, unknown
+from masklet.errors import MaskletError, unknown_name_error
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ LABEL_FRAMES = 1200
 """How many frames `distill` labels at most, by default."""
 
 
-class Prompt(NamedTuple):
+class BoxPrompt(NamedTuple):
     """A box that the user drew around an object: x0, y0, x1, y1 in pixels of the upright frame."""
 
     frame: int
@@ -61,7 +61,7 @@ class Prompt(NamedTuple):
     label: str
 
     @classmethod
-    def of(cls, given: "Boxed") -> "Prompt":
+    def of(cls, given: "BoxLike") -> "BoxPrompt":
         try:
             frame, box, label = given.split(":", 2) if isinstance(given, str) else given
             x0, y0, x1, y1 = map(float, box.split(",") if isinstance(box, str) else box)
@@ -79,7 +79,7 @@ class Prompt(NamedTuple):
         return f"{self.frame}:{','.join(f'{edge:g}' for edge in self.box)}:{self.label}"
 
 
-Boxed = str | tuple[int, Sequence[float], str]
+BoxLike = str | tuple[int, Sequence[float], str]
 """`"FRAME:X0,Y0,X1,Y1:LABEL"`, or `(frame, (x0, y0, x1, y1), label)`."""
 
 
@@ -92,7 +92,7 @@ def check_times(fps: float | None, start: float | None, end: float | None) -> No
     if fps is not None and not 0 < fps <= 1e6:
         raise MaskletError(f"fps must be above 0 and at most a million, not {fps}")
     if not 0 <= (start or 0) < (math.inf if end is None else end):
-        raise MaskletError("--start must be 0 seconds or more, and --end later than that")
+        raise MaskletError("`start` must be 0 seconds or more, and `end` later than that")
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Settings:
     """For how many seconds an object that vanished can get its id back."""
     max_objects: int | None = None
     """In a closed arena: never more ids than this, however long an object was hidden."""
-    boxes: Sequence[Boxed] = ()
+    boxes: Sequence[BoxLike] = ()
     """Follow just the objects in these boxes, both ways in time, with no detector."""
     fps: float | None = None
     """The rate of a folder's or an iterable's frames (24 by default). It overrides a file's own times."""
@@ -133,16 +133,16 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
-            raise unknown("preset", self.preset, PRESETS)
+            raise unknown_name_error("preset", self.preset, PRESETS)
         if self.sampling not in (None, *SAMPLINGS):
-            raise unknown("sampling", str(self.sampling), SAMPLINGS)
+            raise unknown_name_error("sampling", str(self.sampling), SAMPLINGS)
         for name in self.inapplicable:
             if getattr(self, name) != getattr(Settings, name):
-                cause = "needs --model" if self.model is None else "is for the staged method, not for --model"
-                cause = "has no use with --box" if self.boxes else cause
-                raise MaskletError(f"--{name.replace('_', '-')} {cause}")
+                cause = "needs `model`" if self.model is None else "is for the staged method, not for `model`"
+                cause = "has no use with `boxes`" if self.boxes else cause
+                raise MaskletError(f"`{name}` {cause}")
         if self.max_objects is not None and self.max_objects < 1:
-            raise MaskletError(f"--max-objects must be 1 or more, not {self.max_objects}")
+            raise MaskletError(f"`max_objects` must be 1 or more, not {self.max_objects}")
         if (count := len(self.prompts)) > (most := min(self.max_objects or MAX_BOXES, MAX_BOXES)):
             raise MaskletError(f"each box is an object, and {count} are more than the limit of {most}")
         if not 0 <= self.min_confidence <= 1:
@@ -158,8 +158,8 @@ class Settings:
         return NOT_WITH_BOXES if self.boxes else MODEL_ONLY if self.model is None else STAGED_ONLY
 
     @property
-    def prompts(self) -> list[Prompt]:
-        return list(map(Prompt.of, [self.boxes] if isinstance(self.boxes, str) else self.boxes))
+    def prompts(self) -> list[BoxPrompt]:
+        return list(map(BoxPrompt.of, [self.boxes] if isinstance(self.boxes, str) else self.boxes))
 
 
 class Options(TypedDict, total=False):
@@ -172,7 +172,7 @@ class Options(TypedDict, total=False):
     vocabulary: str | None
     remember: float
     max_objects: int | None
-    boxes: Sequence[Boxed]
+    boxes: Sequence[BoxLike]
     fps: float | None
     start: float | None
     end: float | None

@@ -13,6 +13,6 @@ def node(
     port: Annotated[int, Option(help="Where the head listens.")] = 6379,
 ) -> None:
     """Run a node of a Ray cluster for run --ray, until Ctrl-C."""
-    from masklet.pipeline.nodes import run_node
+    from masklet.pipeline.ray_node import run_node
 
     run_node(join, port, ray_options or ())

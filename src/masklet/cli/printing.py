@@ -1,6 +1,7 @@
 """Results on standard output; progress and messages on standard error. Users' text is never markup."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 if TYPE_CHECKING:
-    from masklet.metrics import Report
-    from masklet.progress import Progress
-    from masklet.tracks import Tracks
+    from masklet.evaluation import Report
+    from masklet.structures.tracks import Tracks
+    from masklet.utils.progress import Progress
 
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _MAX_TRACKS = 40
@@ -20,12 +21,22 @@ _HEADLINES = ("AP", "AR10", "J&F", "J&F_in_view", "HOTA", "DetA", "AssA", "sMOTS
 class MessageHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _messages.print(
-            _plain(record.getMessage()), style="yellow" if record.levelno > logging.INFO else "dim"
+            _plain(with_flags(record.getMessage())),
+            style="yellow" if record.levelno > logging.INFO else "dim",
         )
 
 
+def with_flags(message: str) -> str:
+    """Spell the Python arguments in a message, such as `max_objects` or `overwrite=True`, as flags."""
+
+    def flag(argument: re.Match[str]) -> str:
+        return "--box" if argument[1] == "boxes" else "--" + argument[1].replace("_", "-")
+
+    return re.sub(r"`([a-z_]+)(?:=True)?`", flag, message)
+
+
 def complain(message: str) -> None:
-    _messages.print(f"masklet: {_plain(message)}", style="red")
+    _messages.print(f"masklet: {_plain(with_flags(message))}", style="red")
 
 
 @contextmanager

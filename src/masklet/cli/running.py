@@ -17,7 +17,7 @@ from masklet.errors import MaskletError
 from masklet.settings import PRESETS, Options, Settings
 
 if TYPE_CHECKING:
-    from masklet.pipeline.collecting import Batch, Outcome
+    from masklet.pipeline.batch import Batch, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +87,8 @@ def run(
     ] = None,
 ) -> None:
     """Find every object in videos, with its masks, a lasting id and a class."""
-    from masklet.pipeline.collecting import Batch
-    from masklet.video import Feed
+    from masklet.pipeline.batch import Batch
+    from masklet.video import LiveSource
 
     settings = Options(
         preset=preset,
@@ -111,8 +111,8 @@ def run(
         multi_scale=multi_scale,
     )
     batch = Batch(output, overlay, overwrite, device, settings)
-    if len(inputs) == 1 and ray is None and (feed := Feed.named(inputs[0])):
-        _follow(batch, inputs[0], feed.name)
+    if len(inputs) == 1 and ray is None and (live_source := LiveSource.named(inputs[0])):
+        _follow(batch, inputs[0], live_source.name)
     else:
         videos = batch.find(inputs, here=ray is None)
         _report(_here(batch, videos) if ray is None else batch.spread(videos, ray), len(videos))

@@ -6,11 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from masklet.formats import reading, segmentations
-from masklet.formats.reading import Draft, assemble, at, look_up
+from masklet.formats.reading import look_up
 from masklet.formats.writing import Job, dump_json
-from masklet.masks import Rle
-from masklet.tracks import Tracks, VideoInfo
-from masklet.video.folders import natural
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import Rle
+from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.utils.listing import natural_sort_key
+from masklet.utils.parsing import error_context
 
 Entry = Mapping[str, Any]
 
@@ -23,7 +25,7 @@ def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
     names = {id: v.get("name", id) for id, v in reading.by_id(document.get("videos", ()), "video").items()}
     groups = defaultdict(list)
     for id, image in reading.by_id(document["images"], "image").items():
-        with at(f"image {id}"):
+        with error_context(f"image {id}"):
             file = _file(image)
             own = (file.parent.name or path.stem) if tracked else str(file.with_suffix(""))
             groups[str(names.get(image.get("video_id"), image.get("video_id", own)))].append(image)
@@ -31,17 +33,17 @@ def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
     videos = {}
     places: dict[Any, tuple[str, int]] = {}
     for name, images in groups.items():
-        with at(f"the images of {name}"):
-            images.sort(key=lambda image: (image.get("frame_id", 0), natural(_file(image).name)))
+        with error_context(f"the images of {name}"):
+            images.sort(key=lambda image: (image.get("frame_id", 0), natural_sort_key(_file(image).name)))
             videos[name] = _video(name, images, path)
         places |= {image["id"]: (name, frame) for frame, image in enumerate(images)}
 
-    drafts: dict[str, dict[Any, Draft]] = defaultdict(dict)
+    builders: dict[str, dict[Any, TrackBuilder]] = defaultdict(dict)
     for position, entry in enumerate(annotations, 1):
-        with at(place := f"annotation {entry.get('id', position)}"):
+        with error_context(place := f"annotation {entry.get('id', position)}"):
             name, frame = look_up(places, entry["image_id"], "image")
             label, id = look_up(categories, entry["category_id"], "category"), _track_id(entry)
-            draft = Draft(
+            builder = TrackBuilder(
                 id, {label: reading.number(entry.get("score", 1))}, crowd=bool(entry.get("iscrowd"))
             )
             size = videos[name].height, videos[name].width
@@ -51,11 +53,12 @@ def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
                 x, y, width, height = map(reading.number, entry["bbox"])
                 mask = Rle.from_box(x, y, x + width, y + height, *size)
             if mask:
-                drafts[name].setdefault(position if id is None else (id, label), draft).add(frame, mask)
-    if annotations and not drafts:
+                builders[name].setdefault(position if id is None else (id, label), builder).add(frame, mask)
+    if annotations and not builders:
         raise ValueError("its annotations have boxes but no masks")
     return [
-        assemble(video, list(categories.values()), drafts[name].values()) for name, video in videos.items()
+        build_tracks(video, list(categories.values()), builders[name].values())
+        for name, video in videos.items()
     ]
 
 
@@ -83,7 +86,7 @@ def _video(name: str, images: list[Entry], path: Path) -> VideoInfo:
     )
     folder = next(((root / first).parent for root in roots if (root / first).is_file()), None)
     names = [_file(image).name for image in images]
-    return VideoInfo(name, *sizes.pop(), reading.even_times(len(images)), names, folder)
+    return VideoInfo(name, *sizes.pop(), even_times(len(images)), names, folder)
 
 
 def write(job: Job) -> None:
@@ -91,7 +94,7 @@ def write(job: Job) -> None:
 
     def images() -> Iterator[dict[str, Any]]:
         for video_id, video in enumerate((tracks.video for tracks in job.videos), 1):
-            for index, name in enumerate(job.picture_names(video)):
+            for index, name in enumerate(job.image_names(video)):
                 size = {"width": video.width, "height": video.height}
                 yield {"file_name": name, **size, "video_id": video_id, "frame_id": video.frame_number(index)}
 
@@ -125,4 +128,4 @@ def write(job: Job) -> None:
     with job.path(job.name or "annotations.json").open("w", encoding="ascii") as file:
         dump_json(document, file)
     for tracks in job.videos:
-        job.write_pictures(tracks.video, "images")
+        job.write_images(tracks.video, "images")

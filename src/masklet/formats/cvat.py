@@ -13,10 +13,11 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from masklet.formats import polygons, reading
-from masklet.formats.reading import Draft, assemble, at
 from masklet.formats.writing import Job
-from masklet.masks import Mask, Rle
-from masklet.tracks import Track, Tracks, VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import Mask, Rle
+from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.utils.parsing import error_context
 
 log = logging.getLogger(__name__)
 
@@ -25,22 +26,22 @@ _ID = "masklet_id"  # CVAT numbers tracks anew, so ours travels as an attribute
 
 def read(path: Path) -> Tracks:
     """Tracks of one label that share our id, or else a group, are parts of one object."""
-    with at(path):
+    with error_context(path):
         root = _parse(path)
         video = _video(root, path.stem)
         frames = {video.frame_number(index): index for index in range(video.num_frames)}
         classes = [name.text or "" for name in root.iterfind("meta//labels/label/name")]
-        drafts: dict[Any, Draft] = {}
+        builders: dict[Any, TrackBuilder] = {}
         for position, track in enumerate(root.iterfind("track")):
-            with at(place := f"track {track.get('id', position)}"):
+            with error_context(place := f"track {track.get('id', position)}"):
                 label, ours = track.attrib["label"], track.findtext(f"*/attribute[@name='{_ID}']", "")
                 id = int(ours) if ours.isdecimal() else None
                 group = track.get("group_id", "0").lstrip("0")
                 key = (label, id) if id is not None else (label, group) if group else position
                 for frame, mask in _masks(track, video, frames, f"{path}: {place}"):
-                    drafts.setdefault(key, Draft(id, {label: 1.0})).add(frame, mask)
+                    builders.setdefault(key, TrackBuilder(id, {label: 1.0})).add(frame, mask)
                 classes.append(label)
-    return assemble(video, list(dict.fromkeys(classes)), drafts.values())
+    return build_tracks(video, list(dict.fromkeys(classes)), builders.values())
 
 
 def _parse(path: Path) -> Element:
@@ -62,7 +63,7 @@ def _video(root: Element, name: str) -> VideoInfo:
         return int(text)
 
     size = reading.frame_size(whole("original_size/height"), whole("original_size/width"))
-    times = reading.even_times(whole("size"))
+    times = even_times(whole("size"))
     start, step = (
         whole("start_frame", "0"),
         int(re.sub(r"\D", "", root.findtext("meta//frame_filter", "")) or 1),
@@ -77,7 +78,7 @@ def _masks(track: Element, video: VideoInfo, frames: dict[int, int], place: str)
         log.warning("%s: left out, since a <%s> is no mask", place, track[0].tag)
     awaited = None
     for shape in sorted(shapes, key=lambda shape: int(shape.attrib["frame"])):
-        with at(f"frame {shape.get('frame')}"):
+        with error_context(f"frame {shape.get('frame')}"):
             frame = frames.get(int(shape.attrib["frame"]))
             if awaited not in (None, frame) and awaited < video.num_frames:
                 raise ValueError("the frames before it have no shape; let CVAT export its interpolated ones")
@@ -118,7 +119,7 @@ def write(job: Job) -> None:
                 indent(element, level=1)
                 file.write(f"  {tostring(element, encoding='unicode')}\n")
             file.write("</annotations>\n")
-        job.write_pictures(tracks.video, "images")
+        job.write_images(tracks.video, "images")
 
 
 def _elements(tracks: Tracks, labels: list[str]) -> Iterator[Element]:

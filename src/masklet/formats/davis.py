@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from masklet.formats import reading
-from masklet.formats.reading import Draft, assemble, at
 from masklet.formats.writing import Job, file_name
-from masklet.masks import Mask
-from masklet.pictures import crop
-from masklet.tracks import NO_CLASS, Tracks, VideoInfo
-from masklet.video.folders import list_files, open_picture
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.images import crop
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import NO_CLASS, Tracks, VideoInfo
+from masklet.utils.parsing import error_context
+from masklet.video.folders import list_files, open_image
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,10 @@ def read(folder: Path) -> Tracks:
 
 def read_maps(name: str, files: Sequence[Path]) -> Tracks:
     """Each value or colour but black is an object. In a palette file, 255 is void."""
-    drafts: dict[Any, Draft] = {}
+    builders: dict[Any, TrackBuilder] = {}
     void, size = [], None
     for frame, file in enumerate(files):
-        with open_picture(file) as image, at(file):
+        with open_image(file) as image, error_context(file):
             size = size or reading.frame_size(image.height, image.width)
             if (image.height, image.width) != size:
                 raise ValueError(
@@ -50,12 +51,12 @@ def read_maps(name: str, files: Sequence[Path]) -> Tracks:
                 if value == VOID and image.mode == "P":
                     void.append((frame, mask.encode()))
                 else:
-                    drafts.setdefault(value, Draft(value, {NO_CLASS: 1.0})).add(frame, mask.encode())
-    if drafts.keys() == {255}:
-        drafts[255].id = 1
+                    builders.setdefault(value, TrackBuilder(value, {NO_CLASS: 1.0})).add(frame, mask.encode())
+    if builders.keys() == {255}:
+        builders[255].id = 1
     assert size
-    times, names = reading.even_times(len(files)), [file.name for file in files]
-    return assemble(VideoInfo(name, *size, times, names), [NO_CLASS], drafts.values(), void)
+    times, names = even_times(len(files)), [file.name for file in files]
+    return build_tracks(VideoInfo(name, *size, times, names), [NO_CLASS], builders.values(), void)
 
 
 def _objects(image: Image.Image) -> Iterator[tuple[Any, Mask]]:
@@ -103,4 +104,4 @@ def write(job: Job) -> None:
             image = Image.fromarray(canvas)
             image.putpalette(PALETTE)
             image.save(job.path(file_name(video.name), f"{video.frame_stem(frame.index)}.png"))
-        job.write_pictures(video, "JPEGImages")
+        job.write_images(video, "JPEGImages")

@@ -9,14 +9,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from masklet.errors import MaskletError, file_errors_explained, unknown
+from masklet.errors import MaskletError, file_errors_explained, unknown_name_error
 from masklet.formats import coco, cvat, davis, mots, tables, yolo, ytvis
-from masklet.formats.loading import PathLike, files_read, load_all
+from masklet.formats.loading import files_read, load_all
 from masklet.formats.writing import Job, file_name
-from masklet.outputs import OutputGuard
-from masklet.tracks import Tracks
+from masklet.structures.tracks import Tracks
+from masklet.utils.files import PathLike
+from masklet.utils.listing import visible_entries
+from masklet.utils.outputs import OutputGuard
 from masklet.video import footage_files
-from masklet.video.folders import PICTURE_SUFFIXES, visible
+from masklet.video.folders import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +27,18 @@ class _Format(NamedTuple):
     write: Callable[[Job], None]
     suffixes: tuple[str, ...] = ()
     """With one of these a path names the main file. Any other path is a folder."""
-    pictures: bool = True
+    images: bool = True
 
 
 _FORMATS = {
     "davis": _Format(davis.write),
-    "ytvis": _Format(ytvis.write_results, (".json", ".zip"), pictures=False),
+    "ytvis": _Format(ytvis.write_results, (".json", ".zip"), images=False),
     "ytvis-annotations": _Format(ytvis.write_annotations, (".json",)),
     "mots": _Format(mots.write, (".txt",)),
     "coco": _Format(coco.write, (".json",)),
     "yolo": _Format(yolo.write),
     "cvat": _Format(cvat.write, (".xml",)),
-    "csv": _Format(tables.write, (".csv",), pictures=False),
+    "csv": _Format(tables.write, (".csv",), images=False),
 }
 
 
@@ -58,10 +60,10 @@ def export(
     and no other file.
     """
     if format not in _FORMATS:
-        raise unknown("format", format, _FORMATS)
+        raise unknown_name_error("format", format, _FORMATS)
     if every < 1:
         raise MaskletError(f"every must be 1 or more, not {every}")
-    if images and not _FORMATS[format].pictures:
+    if images and not _FORMATS[format].images:
         raise MaskletError(f"the {format} format has no place for images")
     inputs: Iterable[Path] = [Path(like)] if like else []
     if isinstance(results, str | os.PathLike):
@@ -108,13 +110,13 @@ def _put_in_place(
     }
     source_folders = {source.resolve() for source in sources}
     for path in changed:
-        if path.suffix in PICTURE_SUFFIXES and path.parent.resolve() in source_folders:
+        if path.suffix in IMAGE_SUFFIXES and path.parent.resolve() in source_folders:
             raise MaskletError(f"{path.parent} holds the frames of an input: choose another output")
         guard.check(path)
 
     # An earlier export's frames would pass for this one's, if they lay among them.
     subfolders = {path.parent for path in written} - {folder}
-    neighbours = (file for each in sorted(subfolders) if each.is_dir() for file in visible(each))
+    neighbours = (file for each in sorted(subfolders) if each.is_dir() for file in visible_entries(each))
     earlier = [file for file in neighbours if file not in written and guard.has_sealed(file)]
     for file in earlier if owns_folder else ():
         guard.check_replaceable(file, own=True)
@@ -125,7 +127,9 @@ def _put_in_place(
         for file in earlier:
             file.unlink()
         own = {folder / path.relative_to(folder).parts[0] for path in written}
-        earlier = [entry for entry in visible(folder) if entry not in own and _is_exported(entry, guard)]
+        earlier = [
+            entry for entry in visible_entries(folder) if entry not in own and _is_exported(entry, guard)
+        ]
     if earlier:
         log.warning("%s also holds files of an earlier export, such as %s", folder, earlier[0])
 

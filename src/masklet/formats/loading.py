@@ -2,23 +2,24 @@
 
 import gc
 import logging
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from masklet.errors import MaskletError, file_errors_explained, missing
+from masklet.errors import MaskletError, file_errors_explained, missing_file_error
 from masklet.formats import coco, cvat, davis, mots, voc, ytvis
-from masklet.formats.reading import at, parse_json
-from masklet.store import FILE_NAME, Store
-from masklet.tracks import Tracks
-from masklet.video.folders import list_files, visible
+from masklet.store import Store
+from masklet.store.discovery import find_stores
+from masklet.structures.tracks import Tracks
+from masklet.utils.files import PathLike
+from masklet.utils.listing import subfolders
+from masklet.utils.parsing import error_context, parse_json
+from masklet.video.folders import list_files
 
 log = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 
 JSON_NAMES = ("instances.json", "annotations.json", "results.json")
 _MAX_UNZIPPED = 2**31
@@ -79,7 +80,7 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     """
     path = Path(path)
     if not path.exists():
-        raise missing(path)
+        raise missing_file_error(path)
     if path.is_dir():
         if stores := find_stores(path):
             return Videos({name: partial(_read_store, store) for name, store in stores.items()})
@@ -119,24 +120,12 @@ def _read_store(path: Path) -> Tracks:
     return store.tracks()
 
 
-def _folders_in(path: Path) -> list[Path]:
-    return [child for child in visible(path) if child.is_dir()]
-
-
-def find_stores(path: Path) -> dict[str, Path]:
-    """By their video's name: the store that `path` is, or holds, or those of the results in it."""
-    if not path.is_dir():
-        return {path.resolve().parent.name: path} if path.suffix == ".sqlite" and path.exists() else {}
-    folders = [path] if (path / FILE_NAME).exists() else _folders_in(path)
-    return {f.resolve().name: f / FILE_NAME for f in folders if (f / FILE_NAME).exists()}
-
-
 def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
     if (path / voc.OBJECTS).is_dir():
         return voc.readers(path)
     if list_files(path, [".png"]):
         return {path.resolve().name: partial(davis.read, path)}
-    if folders := [folder for folder in _folders_in(path) if list_files(folder, [".png"])]:
+    if folders := [folder for folder in subfolders(path) if list_files(folder, [".png"])]:
         return {folder.name: partial(davis.read, folder) for folder in folders}
     if files := list_files(path, [".xml"]):
         return {file.stem: partial(cvat.read, file) for file in files}
@@ -155,11 +144,11 @@ def _uncollected() -> Iterator[None]:
 
 @_uncollected()
 def _read_json(path: Path, like: ytvis.Index | None, boxes: bool) -> Videos:
-    with at(path):
+    with error_context(path):
         document = parse_json(_unzip(path) if path.suffix.lower() == ".zip" else path.read_bytes())
         if isinstance(document, list):
             if like is None:
-                raise ValueError("YouTube-VIS results hold only ids: give their annotation file with --like")
+                raise ValueError("YouTube-VIS results hold only ids: give their annotation file with `like`")
             return _held(ytvis.read_results(document, path, like))
         if isinstance(document, dict) and "images" in document:
             return _held(coco.read(document, path, boxes))

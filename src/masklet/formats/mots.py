@@ -5,10 +5,11 @@ from pathlib import Path
 
 from masklet.errors import MaskletError
 from masklet.formats import reading
-from masklet.formats.reading import Draft, assemble, at
 from masklet.formats.writing import Job
-from masklet.masks import BadMaskError, Rle, checked_areas
-from masklet.tracks import Track, Tracks, VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import BadMaskError, Rle, checked_areas
+from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.utils.parsing import error_context, parse_json
 from masklet.vocabulary import translation
 
 CLASS_FILE = "classes.json"
@@ -23,24 +24,26 @@ def read(path: Path) -> Tracks:
     """Frames keep the file's numbers, from 0 or from 1."""
     classes = dict(_CLASSES)
     if (listing := path.with_name(CLASS_FILE)).exists():
-        with at(listing):
-            classes = {int(id): str(name) for id, name in reading.parse_json(listing.read_bytes()).items()}
-    with at(path):
+        with error_context(listing):
+            classes = {int(id): str(name) for id, name in parse_json(listing.read_bytes()).items()}
+    with error_context(path):
         entries, masks, size = _parse(path.read_text(encoding="utf-8-sig"))
-        drafts: dict[tuple[int, int], Draft] = {}
+        builders: dict[tuple[int, int], TrackBuilder] = {}
         ignore = []
         for (line, frame, id, kind), mask, area in zip(entries, masks, _areas(entries, masks), strict=True):
             if kind == _IGNORE_CLASS:
                 ignore.append((frame, mask))
             elif area:
-                if not (draft := drafts.get((id, kind))):
-                    draft = drafts[id, kind] = Draft(id, {classes.setdefault(kind, f"class {kind}"): 1.0})
-                if frame in draft.masks:
+                if not (builder := builders.get((id, kind))):
+                    builder = builders[id, kind] = TrackBuilder(
+                        id, {classes.setdefault(kind, f"class {kind}"): 1.0}
+                    )
+                if frame in builder.masks:
                     raise ValueError(f"line {line}: id {id} is in frame {frame} twice")
-                draft.masks[frame] = mask
-        times = reading.even_times(max((entry[1] + 1 for entry in entries), default=0))
-    return assemble(
-        VideoInfo(path.stem, *size, times, open_ended=True), list(classes.values()), drafts.values(), ignore
+                builder.masks[frame] = mask
+        times = even_times(max((entry[1] + 1 for entry in entries), default=0))
+    return build_tracks(
+        VideoInfo(path.stem, *size, times, open_ended=True), list(classes.values()), builders.values(), ignore
     )
 
 
@@ -54,7 +57,7 @@ def _parse(text: str) -> tuple[list[tuple[int, int, int, int]], list[Rle], tuple
         except ValueError:
             raise ValueError(f"line {line}: expected `frame id class height width rle`") from None
         if (height, width) != size or frame < 0:
-            with at(f"line {line}"):
+            with error_context(f"line {line}"):
                 if frame < 0:
                     raise ValueError(f"there is no frame {frame}")
                 if size:
@@ -101,7 +104,7 @@ def write(job: Job) -> None:
                 file.writelines(
                     f"{number} {id} {kind} {m.height} {m.width} {m.counts}\n" for id, kind, m in lines
                 )
-        job.write_pictures(video, "images")
+        job.write_images(video, "images")
 
 
 def _ids(tracks: list[Track], kinds: dict[str, int]) -> dict[int, int]:

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from masklet.errors import MaskletError
-from masklet.formats.reading import Draft, assemble, at, even_times, number
-from masklet.masks import Rle
-from masklet.tracks import Tracks, VideoInfo
-from masklet.video.folders import list_files, read_pictures
+from masklet.formats.reading import number
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.masks import Rle
+from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.utils.parsing import error_context
+from masklet.video.folders import list_files, read_images
 
 _COLUMNS = ("ImageID", "LabelName", "XMin", "YMin", "XMax", "YMax")
 _SPLITS = ("train", "validation", "test")
@@ -28,7 +30,7 @@ _WIDER = {
 
 def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
     """A one-frame video for each of its pictures that is at hand, since few users download them all."""
-    names, pictures = _class_names(path), _pictures(path, footage)
+    names, images = _class_names(path), _images(path, footage)
     boxes = defaultdict(list)
     rows = _rows(path)
     spelled = {name.lower(): name for name in (*_COLUMNS, "IsGroupOf")}
@@ -36,8 +38,8 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
     if lacking := [name for name in _COLUMNS if name not in header]:
         raise MaskletError(f"{path} is not Open Images' boxes: it has no column {lacking[0]}, between commas")
     for line, row in rows:
-        if (entry := dict(zip(header, row, strict=False))).get("ImageID") in pictures:
-            with at(f"{path}: line {line}"):
+        if (entry := dict(zip(header, row, strict=False))).get("ImageID") in images:
+            with error_context(f"{path}: line {line}"):
                 corners = [number(entry[name]) for name in _COLUMNS[2:]]
                 if not all(-0.01 <= edge <= 1.01 for edge in corners):
                     raise ValueError("a box's edges must be from 0 to 1")
@@ -47,17 +49,19 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
                     (names[entry["LabelName"]], corners, number(entry.get("IsGroupOf", 0)) == 1)
                 )
     if not boxes:
-        raise MaskletError(f"{path}: cannot find any of its pictures; give their folder with --footage")
+        raise MaskletError(f"{path}: cannot find any of its pictures; give their folder with `footage`")
     classes, videos = tuple(dict.fromkeys(names.values())), []
     for name, found in boxes.items():
-        height, width = next(read_pictures([file := pictures[name]])).shape[:2]
-        drafts = [
-            Draft(None, {label: 1.0}, {0: mask}, group)
+        height, width = next(read_images([file := images[name]])).shape[:2]
+        builders = [
+            TrackBuilder(None, {label: 1.0}, {0: mask}, group)
             for label, (x0, y0, x1, y1), group in found
             if (mask := Rle.from_box(x0 * width, y0 * height, x1 * width, y1 * height, height, width))
         ]
         videos.append(
-            assemble(VideoInfo(name, height, width, even_times(1), [file.name], file.parent), classes, drafts)
+            build_tracks(
+                VideoInfo(name, height, width, even_times(1), [file.name], file.parent), classes, builders
+            )
         )
     return videos
 
@@ -79,7 +83,7 @@ def _class_names(path: Path) -> dict[str, str]:
     return {code: _WIDER.get(name, name) for code, name in names.items()}
 
 
-def _pictures(path: Path, footage: Sequence[Path]) -> dict[str, Path]:
+def _images(path: Path, footage: Sequence[Path]) -> dict[str, Path]:
     """In a folder named after the split, as the downloader has it, or in FiftyOne's `data`."""
     near = [path.parent / name for name in ("", "images", "../data", *(s for s in _SPLITS if s in path.name))]
     return {file.stem: file for folder in (*near, *footage) if folder.is_dir() for file in list_files(folder)}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco
 from scipy.spatial import KDTree
 
-from masklet.masks import Mask, Rle
+from masklet.structures.masks import Mask, Rle
 
 log = logging.getLogger(__name__)
 

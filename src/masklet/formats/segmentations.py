@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from masklet.formats import polygons
-from masklet.masks import BadMaskError, Rle, checked_areas
+from masklet.structures.masks import BadMaskError, Rle, checked_areas
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from masklet.formats.writing import Job
-from masklet.tracks import Track, Tracks
+from masklet.structures.tracks import Track, Tracks
 
 _MASK_COLUMNS = "frame time track label confidence x0 y0 x1 y1 centroid_x centroid_y area origin score video"
 _OBJECT_COLUMNS = (

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from masklet.formats import davis
-from masklet.formats.reading import Draft, assemble, at, first_folder
-from masklet.pictures import crop
-from masklet.tracks import Tracks
-from masklet.video.folders import list_files, open_picture
+from masklet.formats.reading import first_folder
+from masklet.structures.builder import TrackBuilder, build_tracks
+from masklet.structures.images import crop
+from masklet.structures.tracks import Tracks
+from masklet.utils.parsing import error_context
+from masklet.video.folders import list_files, open_image
 
 OBJECTS, CLASSES = "SegmentationObject", "SegmentationClass"
 _LABEL_MAP = "labelmap.txt"
@@ -34,10 +36,10 @@ def _class_colours(label_map: Path) -> _Colours:
     if not label_map.exists():
         return {tuple(davis.PALETTE[3 * id : 3 * id + 3]): name for id, name in enumerate(_NAMES, 1)}
     colours = {}
-    with at(label_map):
+    with error_context(label_map):
         for number, line in enumerate(label_map.read_text(encoding="utf-8-sig").splitlines(), 1):
             if line.strip() and not line.startswith("#"):
-                with at(f"line {number} is not name:red,green,blue"):
+                with error_context(f"line {number} is not name:red,green,blue"):
                     name, colour = line.split(":")[:2]
                     red, green, blue = map(int, colour.split(","))
                 colours[red, green, blue] = name.strip()
@@ -47,8 +49,8 @@ def _class_colours(label_map: Path) -> _Colours:
 def _read(file: Path, colours: _Colours) -> Tracks:
     """An object's class is the commonest colour under it in the map of classes."""
     root, objects = file.parent.parent, davis.read_maps(file.stem, [file])
-    frame, drafts = next(objects.frames()), []
-    with open_picture(path := root / CLASSES / file.name) as image, at(path):
+    frame, builders = next(objects.frames()), []
+    with open_image(path := root / CLASSES / file.name) as image, error_context(path):
         if (image.height, image.width) != (objects.video.height, objects.video.width):
             raise ValueError(f"it is not the size of {file}")
         painted = np.asarray(image.convert("RGB"))
@@ -59,6 +61,6 @@ def _read(file: Path, colours: _Colours) -> Tracks:
             )
             if (colour := tuple(int(found[counts.argmax()]).to_bytes(3))) not in colours:
                 raise ValueError(f"the colour {colour} is no class's; name it in {root / _LABEL_MAP}")
-            drafts.append(Draft(id, {colours[colour]: 1.0}, {0: rle}))
+            builders.append(TrackBuilder(id, {colours[colour]: 1.0}, {0: rle}))
     video = replace(objects.video, frame_names=[f"{file.stem}.jpg"], source=first_folder(root / "JPEGImages"))
-    return assemble(video, list(colours.values()), drafts, [(0, region) for region in frame.ignore])
+    return build_tracks(video, list(colours.values()), builders, [(0, region) for region in frame.ignore])

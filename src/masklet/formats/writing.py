@@ -10,7 +10,7 @@ from typing import IO, Any
 from PIL import Image
 
 from masklet.errors import MaskletError
-from masklet.tracks import Tracks, VideoInfo
+from masklet.structures.tracks import Tracks, VideoInfo
 from masklet.video import read_frames
 
 
@@ -39,18 +39,18 @@ class Job:
             raise MaskletError(f"{self.name} can hold one video of these {len(self.videos)}: name a folder")
         return self.path(self.name or file_name(video.name) + suffix)
 
-    def picture_names(self, video: VideoInfo) -> list[str]:
+    def image_names(self, video: VideoInfo) -> list[str]:
         """Each frame as "video/frame.jpg", or under its own name if we aren't the ones to write it."""
         own = None if self.images else video.frame_names
         names = own or [f"{video.frame_stem(index)}.jpg" for index in range(video.num_frames)]
         return [f"{file_name(video.name)}/{name}" for name in names]
 
-    def write_pictures(self, video: VideoInfo, folder: str, names: Sequence[str] | None = None) -> None:
+    def write_images(self, video: VideoInfo, folder: str, names: Sequence[str] | None = None) -> None:
         """Save the video's frames as JPEG files, if they were asked for."""
         if not self.images:
             return
-        for name, picture in zip(names or self.picture_names(video), read_frames(video), strict=True):
-            Image.fromarray(picture).save(self.path(folder, name), "JPEG", quality=95)
+        for name, image in zip(names or self.image_names(video), read_frames(video), strict=True):
+            Image.fromarray(image).save(self.path(folder, name), "JPEG", quality=95)
 
 
 def file_name(text: str) -> str:

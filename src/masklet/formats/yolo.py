@@ -25,7 +25,7 @@ def write(job: Job) -> None:
                     if not track.crowd:
                         points = polygons.join(polygons.trace(mask.decode())) / (video.width, video.height)
                         print(classes[track.label], *(f"{value:.6f}" for value in points.ravel()), file=file)
-        job.write_pictures(video, "images", [f"{stem}.jpg" for stem in stems])
+        job.write_images(video, "images", [f"{stem}.jpg" for stem in stems])
         split = len(stems) - int(_VALIDATION_SHARE * len(stems))
         train += stems[:split]
         validation += stems[split:]

@@ -15,9 +15,11 @@ from pycocotools import mask as coco
 
 from masklet.errors import MaskletError
 from masklet.formats import reading, segmentations
-from masklet.formats.reading import Draft, assemble, at, look_up
+from masklet.formats.reading import look_up
 from masklet.formats.writing import Job, dump_json
-from masklet.tracks import Track, Tracks, VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.utils.parsing import error_context, parse_json
 from masklet.vocabulary import translation
 
 log = logging.getLogger(__name__)
@@ -34,9 +36,9 @@ class Index:
     def of(cls, document: Mapping[str, Any], path: Path) -> "Index":
         videos = {}
         for id, video in sorted(reading.by_id(document["videos"], "video").items()):  # AP's order for ties
-            with at(f"video {id}"):
+            with error_context(f"video {id}"):
                 files = [PurePosixPath(name.replace("\\", "/")) for name in video.get("file_names", ())]
-                times = reading.even_times(len(files) or int(video["length"]))
+                times = even_times(len(files) or int(video["length"]))
                 name = (files and files[0].parent.name) or str(video.get("name", id))
                 size = reading.frame_size(video["height"], video["width"])
                 roots = path.parent / "JPEGImages", path.parent / path.stem / "JPEGImages", path.parent
@@ -46,36 +48,37 @@ class Index:
 
     @classmethod
     def read(cls, path: Path) -> "Index":
-        with at(path):
-            document = reading.parse_json(path.read_bytes())
+        with error_context(path):
+            document = parse_json(path.read_bytes())
             if not isinstance(document, dict):
                 raise ValueError("not a YouTube-VIS annotation file")
             return cls.of(document, path)
 
 
 def read_annotations(document: Mapping[str, Any], path: Path, index: Index) -> list[Tracks]:
-    drafts = defaultdict(list)
+    builders = defaultdict(list)
     for position, entry in enumerate(document.get("annotations") or (), 1):
-        with at(place := f"annotation {entry.get('id', position)}"):
+        with error_context(place := f"annotation {entry.get('id', position)}"):
             video = look_up(index.videos, entry["video_id"], "video")
             label = look_up(index.categories, entry["category_id"], "category")
-            draft = _draft(entry, label, video, f"{path}: {place}")
-            draft.id, draft.crowd = entry.get("track_id", entry.get("id")), bool(entry.get("iscrowd"))
+            builder = _builder(entry, label, video, f"{path}: {place}")
+            builder.id, builder.crowd = entry.get("track_id", entry.get("id")), bool(entry.get("iscrowd"))
             if areas := [reading.number(area) for area in entry.get("areas") or () if area]:
-                draft.area = sum(areas) / len(areas)
-            drafts[entry["video_id"]].append(draft)
+                builder.area = sum(areas) / len(areas)
+            builders[entry["video_id"]].append(builder)
     return [
-        assemble(video, list(index.categories.values()), drafts[id]) for id, video in index.videos.items()
+        build_tracks(video, list(index.categories.values()), builders[id])
+        for id, video in index.videos.items()
     ]
 
 
 def read_results(entries: Sequence[Mapping[str, Any]], path: Path, index: Index) -> list[Tracks]:
     """Entries with the same masks are one track, listed under several classes."""
-    drafts: dict[Any, list[Draft]] = defaultdict(list)
+    builders: dict[Any, list[TrackBuilder]] = defaultdict(list)
     seen: dict[tuple[Any, int], list[tuple[Any, int]]] = defaultdict(list)
     strange = set()
     for position, entry in enumerate(entries, 1):
-        with at(place := f"result {position}"):
+        with error_context(place := f"result {position}"):
             video = look_up(index.videos, entry["video_id"], "annotated video")
             if (label := index.categories.get(entry["category_id"])) is None:
                 strange.add(str(entry["category_id"]))
@@ -83,7 +86,7 @@ def read_results(entries: Sequence[Mapping[str, Any]], path: Path, index: Index)
             score, masks, known = (
                 reading.number(entry["score"]),
                 entry["segmentations"],
-                drafts[entry["video_id"]],
+                builders[entry["video_id"]],
             )
             alike = seen[entry["video_id"], hash(str(next(filter(None, masks), None)))]
             twin = next((i for other, i in alike if other == masks and label not in known[i].scores), None)
@@ -92,22 +95,23 @@ def read_results(entries: Sequence[Mapping[str, Any]], path: Path, index: Index)
                 known[twin].scores[label] = score
             else:
                 alike.append((masks, len(known)))
-                known.append(_draft(entry, label, video, f"{path}: {place}"))
+                known.append(_builder(entry, label, video, f"{path}: {place}"))
     if strange:
         log.warning("%s: left out the results of unknown categories %s", path, ", ".join(sorted(strange)))
     return [
-        assemble(video, list(index.categories.values()), drafts[id]) for id, video in index.videos.items()
+        build_tracks(video, list(index.categories.values()), builders[id])
+        for id, video in index.videos.items()
     ]
 
 
-def _draft(entry: Mapping[str, Any], label: str, video: VideoInfo, place: str) -> Draft:
+def _builder(entry: Mapping[str, Any], label: str, video: VideoInfo, place: str) -> TrackBuilder:
     if len(values := entry["segmentations"]) != video.num_frames:
         raise ValueError(
             f"it has {len(values)} segmentations, but {video.name} has {video.num_frames} frames"
         )
     masks = segmentations.read(values, video.height, video.width, place)
     scores = {label: reading.number(entry.get("score", 1))}
-    return Draft(None, scores, {frame: mask for frame, mask in enumerate(masks) if mask})
+    return TrackBuilder(None, scores, {frame: mask for frame, mask in enumerate(masks) if mask})
 
 
 def write_results(job: Job) -> None:
@@ -170,7 +174,7 @@ def write_annotations(job: Job) -> None:
             "width": v.width,
             "height": v.height,
             "length": v.num_frames,
-            "file_names": job.picture_names(v),
+            "file_names": job.image_names(v),
         }
         for id, v in zip(video_ids, (tracks.video for tracks in job.videos), strict=True)
     )
@@ -185,7 +189,7 @@ def write_annotations(job: Job) -> None:
     with job.path(job.name or "instances.json").open("w", encoding="ascii") as file:
         dump_json(document, file)
     for tracks in job.videos:
-        job.write_pictures(tracks.video, "JPEGImages")
+        job.write_images(tracks.video, "JPEGImages")
 
 
 def _ids(job: Job) -> tuple[list[Any], dict[Any, str]]:

@@ -1,7 +1,7 @@
 """Joining tracklets into tracks from their summaries alone: no mask is read or rewritten."""
 
-from masklet.linking.confining import Stay, confine
+from masklet.linking.features import TrackletFeatures
+from masklet.linking.identity_cap import Presence, cap_identities
 from masklet.linking.merging import Chain, link
-from masklet.linking.summary import Summary
 
-__all__ = ["Chain", "Stay", "Summary", "confine", "link"]
+__all__ = ["Chain", "Presence", "TrackletFeatures", "cap_identities", "link"]

@@ -6,9 +6,9 @@ from functools import reduce
 from itertools import pairwise
 from operator import add
 
-from masklet.linking.cues import Cues
+from masklet.linking.features import TrackletFeatures
 from masklet.linking.forest import cut_forest, grow_forest
-from masklet.linking.summary import Summary
+from masklet.linking.scoring import LinkScorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,32 +17,32 @@ class Chain:
 
     strengths: dict[int, float | None]
     """By tracklet, the strength of its link to the one before."""
-    summary: Summary
+    features: TrackletFeatures
 
 
-def link(tracklets: Mapping[int, Summary], remember: float) -> list[Chain]:
+def link(tracklets: Mapping[int, TrackletFeatures], remember: float) -> list[Chain]:
     """Put every tracklet into one chain. No link spans more than `remember` seconds.
 
     The first round mends only brief breaks, so that longer gaps are judged on more than a fragment.
     The last gives the pieces that were cut off another predecessor.
     """
-    chains = [Chain({id: None}, summary) for id, summary in tracklets.items()]
-    chains.sort(key=lambda chain: chain.summary.first_frame)
+    chains = [Chain({id: None}, features) for id, features in tracklets.items()]
+    chains.sort(key=lambda chain: chain.features.first_frame)
     for nearby_only in (True, False, False):
         chains = chains and _merge(chains, remember, nearby_only)
     return chains
 
 
 def _merge(chains: list[Chain], remember: float, nearby_only: bool) -> list[Chain]:
-    summaries = [chain.summary for chain in chains]
-    cues = Cues(summaries, remember)
-    candidates = [cues.strengths(index, nearby_only) for index in range(len(chains))]
-    spans = [(summary.first_frame, summary.last_frame) for summary in summaries]
+    all_features = [chain.features for chain in chains]
+    scorer = LinkScorer(all_features, remember)
+    candidates = [scorer.strengths(index, nearby_only) for index in range(len(chains))]
+    spans = [(features.first_frame, features.last_frame) for features in all_features]
     merged = []
-    for path in cut_forest(grow_forest(candidates), spans, cues.likeness):
+    for path in cut_forest(grow_forest(candidates), spans, scorer.similarity):
         strengths = dict(chains[path[0]].strengths)
         for earlier, later in pairwise(path):
             joined = chains[later].strengths
             strengths |= joined | {next(iter(joined)): candidates[later][earlier]}
-        merged.append(Chain(strengths, reduce(add, (summaries[index] for index in path))))
+        merged.append(Chain(strengths, reduce(add, (all_features[index] for index in path))))
     return merged

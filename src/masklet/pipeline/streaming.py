@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from masklet import results
 from masklet.errors import MaskletError, file_errors_explained
-from masklet.ledger import attribution
-from masklet.pipeline.plans import Plan
-from masklet.pipeline.recording import Recording
+from masklet.pipeline.session import RunSession
+from masklet.pipeline.stages import Stages
+from masklet.results import result_folder
 from masklet.store import Store
-from masklet.tracks import Frame, Tracks, VideoInfo
-from masklet.windows import Window
+from masklet.store.track_table import track_assigner
+from masklet.structures.frames import Window
+from masklet.structures.tracks import Frame, Tracks, VideoInfo
 
 _WINDOW_FRAMES = 12  # where the source doesn't say when to stop waiting
 _RECENT = 600  # the most tracklets that are linked for a window
@@ -24,7 +24,7 @@ _RECENT = 600  # the most tracklets that are linked for a window
 class Stream(Iterator[Frame]):
     """Frames with provisional ids and labels. Close it, or leave its `with` block, to stop."""
 
-    def __init__(self, recording: Recording, plan: Callable[[], Plan], remember: float) -> None:
+    def __init__(self, recording: RunSession, plan: Callable[[], Stages], remember: float) -> None:
         self._recording = recording
         self._frames = _frames(recording, plan, remember)
 
@@ -55,7 +55,7 @@ class Stream(Iterator[Frame]):
         return self._recording.store.tracks()
 
 
-def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float) -> Generator[Frame]:
+def _frames(recording: RunSession, make_plan: Callable[[], Stages], remember: float) -> Generator[Frame]:
     video, recording.afresh = recording.video, True
     with recording:
         if recording.begun:
@@ -63,15 +63,15 @@ def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float
                 f"{recording.folder} holds a result already; give overwrite=True to replace it"
             )
         names = _Provisional(plan := make_plan(), remember)
-        if not (video.path or video.feed):
+        if not (video.path or video.live_source):
             plan.window_frames = _WINDOW_FRAMES
         try:
-            with closing(recording.windows(plan, None, endless=not video.feed)) as windows:
+            with closing(recording.windows(plan, None, endless=not video.live_source)) as windows:
                 for window in windows:
                     yield from names.frames(window, recording.store, video.name)
         finally:
             if recording.folder and recording.finished:
-                results.write_tables(recording.folder, recording.store.tracks())
+                result_folder.write_tables(recording.folder, recording.store.tracks())
         if damage := recording.store.meta["damage"]:
             raise MaskletError(damage)
 
@@ -79,16 +79,16 @@ def _frames(recording: Recording, make_plan: Callable[[], Plan], remember: float
 class _Provisional:
     """Links the recent tracklets anew for each window. A track keeps the id that its earliest one had."""
 
-    def __init__(self, plan: Plan, remember: float) -> None:
+    def __init__(self, plan: Stages, remember: float) -> None:
         self._plan, self._remember = plan, remember
         self._seen: dict[int, float] = {}  # by tracklet, when; the latest last
         self._ids: dict[int, int] = {}
         self._unused = count(1)
 
     def frames(self, window: Window, store: Store, name: str) -> Iterator[Frame]:
-        stills = window.stills
-        start, now = stills[0].index, stills[-1].time
-        rows = list(store.rows(start, stills[-1].index + 1))
+        frames = window.frames
+        start, now = frames[0].index, frames[-1].time
+        rows = list(store.rows(start, frames[-1].index + 1))
         shown = dict.fromkeys([row.track or 0 for row in rows], now)
         earlier = {
             t: when for t, when in self._seen.items() if t not in shown and now - when <= self._remember
@@ -104,11 +104,11 @@ class _Provisional:
         ids |= {track.id: next(self._unused) for track in tracks if track.id not in ids}
         self._ids = {span.tracklet: ids[span.track] for span in spans}
 
-        owned = attribution(span._replace(track=ids[span.track]) for span in spans)(rows)
+        owned = track_assigner(span._replace(track=ids[span.track]) for span in spans)(rows)
         shifted = [row._replace(frame=row.frame - start) for row in owned]
-        numbers = [still.number or 0 for still in stills]
+        numbers = [decoded.number or 0 for decoded in frames]
         info = VideoInfo(
-            name, *store.shape, np.array([still.time for still in stills]), frame_numbers=numbers
+            name, *store.shape, np.array([decoded.time for decoded in frames]), frame_numbers=numbers
         )
         table = (replace(track, id=ids[track.id]) for track in tracks)
         for frame in Tracks(info, self._plan.classes, table, lambda *_: shifted).frames():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from masklet.errors import MaskletError, first_line, missing
+from masklet.errors import MaskletError, first_line, missing_file_error
 from masklet.store import checksums, migrations
 from masklet.store.schema import APPLICATION_ID, COLUMNS, FORMAT_VERSION, TABLES, DamagedStoreError
 
@@ -49,7 +49,7 @@ class Connection:
     def open(cls, path: Path) -> "Connection":
         """Open a store. One of an earlier format is read through an upgraded temporary copy."""
         if not path.exists():
-            raise missing(path)
+            raise missing_file_error(path)
         connection = cls(path)
         with connection._explained():
             query = "SELECT * FROM pragma_application_id, pragma_user_version"
@@ -131,7 +131,7 @@ class Connection:
             if self._is_verified or getattr(error, "sqlite_errorname", "").startswith(_FAULTS_OF_THE_SYSTEM):
                 raise MaskletError(f"cannot use {name}: {first_line(error)}") from error
             cause = error if isinstance(error, DamagedStoreError) else "SQLite cannot read it"
-            advice = "restore a copy, or track the video again with --overwrite"
+            advice = "restore a copy, or track the video again with `overwrite=True`"
             raise UnreadableStoreError(f"{name} is damaged, since {cause}: {advice}") from error
 
 

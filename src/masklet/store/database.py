@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.files import replacing
-from masklet.ledger import Correction, Ledger, Span, attribution
-from masklet.masks import Rle
 from masklet.store.connection import Connection
 from masklet.store.schema import TRACK_EXTENTS
-from masklet.tracks import Origin, Row, Track, Tracks, VideoInfo, length_weighted
-from masklet.windows import Pieces, Window
+from masklet.store.track_table import Correction, Span, TrackTable, track_assigner
+from masklet.structures.frames import Window
+from masklet.structures.masks import Rle
+from masklet.structures.tracklets import Tracklets
+from masklet.structures.tracks import MaskRow, Origin, Track, Tracks, VideoInfo, length_weighted
+from masklet.utils.files import atomic_write
 
 _BATCH = 256  # frames are read this many at a time, so that a slow reader never holds up a correction
 
@@ -42,7 +43,7 @@ class Store:
             store = cls(Connection.create(None))
             store.update(**meta)
             return store
-        with replacing(path) as scratch, closing(cls(Connection.create(scratch))) as store:
+        with atomic_write(path) as scratch, closing(cls(Connection.create(scratch))) as store:
             store.update(**meta)
         return cls.open(path)
 
@@ -67,10 +68,10 @@ class Store:
     def num_frames(self) -> int:
         return next(self._query("SELECT coalesce(max(frame) + 1, 0) FROM frames"))[0]
 
-    def summary(self, tracklet: int) -> bytes | None:
+    def features(self, tracklet: int) -> bytes | None:
         return next(self._query("SELECT summary FROM tracklets WHERE tracklet = ?", tracklet), [None])[0]
 
-    def summaries(self) -> Iterator[tuple[int, bytes]]:
+    def all_features(self) -> Iterator[tuple[int, bytes]]:
         return self._query("SELECT tracklet, summary FROM tracklets ORDER BY tracklet")
 
     @property
@@ -90,46 +91,48 @@ class Store:
         return list(numbers) if self.num_skipped else range(first := next(numbers), first + self.num_frames)
 
     @property
-    def stamps(self) -> list[float | None]:
-        return [stamp for (stamp,) in self._query("SELECT stamp FROM frames ORDER BY frame")]
+    def timestamps(self) -> list[float | None]:
+        return [pts_seconds for (pts_seconds,) in self._query("SELECT stamp FROM frames ORDER BY frame")]
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         return (meta := self.meta)["height"], meta["width"]
 
-    def rows(self, start: int, stop: int) -> Iterator[Row]:
+    def rows(self, start: int, stop: int) -> Iterator[MaskRow]:
         """The masks of a range of frames, in order of frame, with each one's tracklet in place of a track."""
         query = "SELECT * FROM masks WHERE frame >= ? AND frame < ? ORDER BY frame"
         for first in range(start, stop, _BATCH):
             batch = list(self._query(query, first, min(first + _BATCH, stop)))
             for frame, tracklet, counts, score, origin in batch:
-                yield Row(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
+                yield MaskRow(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
 
     def update(self, **meta: Any) -> None:
         with self._connection.transaction() as db:
             _set_meta(db, meta)
 
-    def add_window(self, window: Window, pieces: Pieces, summaries: Mapping[int, bytes], **meta: Any) -> None:
+    def add_window(
+        self, window: Window, tracklets: Tracklets, all_features: Mapping[int, bytes], **meta: Any
+    ) -> None:
         """All of a window or none of it, so that a killed run can go on from the last one."""
-        frames = [(s.index, s.number, s.time, window.shot, s.name, s.stamp) for s in window.stills]
+        frames = [(s.index, s.number, s.time, window.shot, s.name, s.pts_seconds) for s in window.frames]
         with self._connection.transaction() as db:
             db.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", frames)
-            db.executemany("REPLACE INTO tracklets VALUES (?, ?)", summaries.items())
-            self._insert_masks(db, pieces)
+            db.executemany("REPLACE INTO tracklets VALUES (?, ?)", all_features.items())
+            self._insert_masks(db, tracklets)
             _set_meta(db, meta)
 
-    def add_masks(self, pieces: Pieces, **meta: Any) -> None:
+    def add_masks(self, tracklets: Tracklets, **meta: Any) -> None:
         with self._connection.transaction() as db:
-            self._insert_masks(db, pieces)
+            self._insert_masks(db, tracklets)
             _set_meta(db, meta)
 
-    def _insert_masks(self, db: sqlite3.Connection, pieces: Pieces) -> None:
+    def _insert_masks(self, db: sqlite3.Connection, tracklets: Tracklets) -> None:
         """A method sees square pixels, so its masks are fitted to the video's own."""
         masks = sorted(
-            (sighting.frame, tracklet, mask.encode().counts, sighting.score, sighting.origin.value)
-            for tracklet, piece in pieces.items()
-            for sighting in piece
-            if (mask := sighting.mask.resized(self.shape)).area
+            (observation.frame, tracklet, mask.encode().counts, observation.score, observation.origin.value)
+            for tracklet, observations in tracklets.items()
+            for observation in observations
+            if (mask := observation.mask.resized(self.shape)).area
         )
         db.executemany("INSERT INTO masks VALUES (?, ?, ?, ?, ?)", masks)
 
@@ -157,7 +160,7 @@ class Store:
         with self._connection.transaction() as db:
             db.execute("DELETE FROM corrections WHERE step = ?", [step])
 
-    def ledger(self, corrected: bool = True) -> Ledger:
+    def track_table(self, corrected: bool = True) -> TrackTable:
         """The method's own tracks, with the user's corrections replayed on them."""
         self.check_complete()
 
@@ -171,16 +174,16 @@ class Store:
             Track(id, label, confidence, first, last, count, json.loads(scores), {})
             for id, label, confidence, first, last, count, scores in self._query("SELECT * FROM tracks")
         )
-        ledger = Ledger(
+        track_table = TrackTable(
             tracks, (Span(*row) for row in self._query("SELECT * FROM spans")), shown, self.numbers
         )
         for correction in self.corrections() if corrected else ():
-            ledger.apply(correction)
-        return ledger
+            track_table.apply(correction)
+        return track_table
 
-    def tracks(self, ledger: Ledger | None = None) -> Tracks:
+    def tracks(self, track_table: TrackTable | None = None) -> Tracks:
         """As they are now: later corrections don't change them."""
-        ledger, meta = ledger or self.ledger(), self.meta
+        track_table, meta = track_table or self.track_table(), self.meta
         names = [
             name for (name,) in self._query("SELECT name FROM frames WHERE name NOT NULL ORDER BY frame")
         ]
@@ -194,12 +197,12 @@ class Store:
             numbers if (numbers := self.numbers)[-1] >= len(numbers) else None,
             own_times=not meta["settings"]["fps"],
         )
-        owned = attribution(chain.from_iterable(ledger.spans.values()))
+        owned = track_assigner(chain.from_iterable(track_table.spans.values()))
         table = [
             replace(
                 track, benchmark_scores=length_weighted(track.scores, track.num_frames / video.num_frames)
             )
-            for track in ledger.tracks.values()
+            for track in track_table.tracks.values()
         ]
         classes = dict.fromkeys([*meta["classes"], *(track.label for track in table)])
         return Tracks(video, list(classes), table, lambda start, stop: owned(self.rows(start, stop)))

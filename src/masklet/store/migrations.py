@@ -7,11 +7,11 @@ from collections.abc import Callable
 import safetensors.numpy
 
 from masklet.errors import MaskletError
-from masklet.ledger import CORRECTION_KINDS
-from masklet.masks import Rle, checked_areas
 from masklet.store import checksums
 from masklet.store.schema import COLUMNS, FORMAT_VERSION, TRACK_EXTENTS, DamagedStoreError
-from masklet.tracks import Origin
+from masklet.store.track_table import CORRECTION_KINDS
+from masklet.structures.masks import Rle, checked_areas
+from masklet.structures.tracks import Origin
 
 
 def migrate(db: sqlite3.Connection) -> None:
@@ -57,8 +57,8 @@ def _check_values(db: sqlite3.Connection) -> None:
         _require(all(checked_areas([Rle(counts, meta["height"], meta["width"]) for (counts,) in batch])))
     _require(set(column("origin", "masks")) <= set(Origin))
     _require(set(column("kind", "corrections")) <= set(CORRECTION_KINDS))
-    for (summary,) in db.execute("SELECT summary FROM tracklets"):
-        safetensors.numpy.load(summary)
+    for (features,) in db.execute("SELECT summary FROM tracklets"):
+        safetensors.numpy.load(features)
     for label, scores in db.execute("SELECT label, scores FROM tracks"):
         _require(label in json.loads(scores))
 

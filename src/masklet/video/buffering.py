@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from masklet.video.entries import Entry
+from masklet.video.lazy_frames import LazyFrame
 
 _GATHER_SECONDS = 0.5  # a batch has this much video, unless more is waiting
 _WORK_SECONDS = 1.0  # and as many of its frames as take about this long
@@ -31,25 +31,25 @@ class FrameBuffer:
 
     def __init__(self, receive: Callable[["FrameBuffer"], None]) -> None:
         self._receive = receive
-        self._waiting: deque[Entry] = deque()
+        self._waiting: deque[LazyFrame] = deque()
         self._changed = threading.Condition()
         self._live = False
         self._over = False
         self._error: Exception | None = None
 
-    def put(self, entry: Entry) -> None:
+    def put(self, lazy_frame: LazyFrame) -> None:
         """Add a file's frame, once the reader has taken the one before it."""
         with self._changed:
             self._changed.wait_for(lambda: self._over or not self._waiting)
-            self._append(entry)
+            self._append(lazy_frame)
 
-    def put_live(self, entry: Entry, pixels: int) -> None:
+    def put_live(self, lazy_frame: LazyFrame, pixels: int) -> None:
         """Add a live frame of that many pixels, and drop those that are stale or don't fit."""
         room = max(_MAX_PIXELS // max(pixels, 1), 1)
         with self._changed:
             self._live = True
-            self._append(entry)
-            while len(self._waiting) > room or entry.time - self._waiting[0].time > _STALE_SECONDS:
+            self._append(lazy_frame)
+            while len(self._waiting) > room or lazy_frame.time - self._waiting[0].time > _STALE_SECONDS:
                 self._waiting.popleft()
 
     def sleep(self, seconds: float) -> None:
@@ -58,7 +58,7 @@ class FrameBuffer:
             if self._changed.wait_for(lambda: self._over, seconds):
                 raise _ReaderStoppedError
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[LazyFrame]:
         """Yield a file's frames, or a live source's in batches that are thinned to the reader's pace."""
         thread = threading.Thread(target=self._run, daemon=True)
         thread.start()
@@ -80,13 +80,13 @@ class FrameBuffer:
             self._close()
             thread.join(_JOIN_SECONDS)
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, lazy_frame: LazyFrame) -> None:
         if self._over:
             raise _ReaderStoppedError
-        self._waiting.append(entry)
+        self._waiting.append(lazy_frame)
         self._changed.notify_all()
 
-    def _take(self) -> list[Entry]:
+    def _take(self) -> list[LazyFrame]:
         with self._changed:
             while not (self._over or self._waiting):
                 self._changed.wait(_POLL_SECONDS)

@@ -11,10 +11,10 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from masklet.errors import MaskletError
-from masklet.pictures import true_shape
-from masklet.tracks import DEFAULT_FPS
-from masklet.video import showing
-from masklet.video.entries import MAX_PIXELS, DamagedVideoError, Entry, check_frame_size
+from masklet.structures.images import square_pixel_shape
+from masklet.structures.tracks import DEFAULT_FPS
+from masklet.video import rgb_converter
+from masklet.video.lazy_frames import MAX_PIXELS, DamagedVideoError, LazyFrame, check_frame_size
 
 BOUNDED = {"max_pixels": str(MAX_PIXELS)}
 """Options for opening, under which a decoder allocates no frame above the limit."""
@@ -29,12 +29,12 @@ class Clock:
         self._offset: float | None = None
         self._latest, self._due = 0.0, 0.0
 
-    def __call__(self, stamp: float | None, duration: float) -> float:
+    def __call__(self, pts_seconds: float | None, duration: float) -> float:
         time = self._due
-        if stamp is not None:
-            if self._offset is None or stamp + self._offset <= self._latest:
-                self._offset = self._due - stamp  # the start, or a clock that starts again
-            time = stamp + self._offset
+        if pts_seconds is not None:
+            if self._offset is None or pts_seconds + self._offset <= self._latest:
+                self._offset = self._due - pts_seconds  # the start, or a clock that starts again
+            time = pts_seconds + self._offset
         self._latest, self._due = time, time + duration
         return time
 
@@ -84,9 +84,9 @@ def _frames(
                 yield frame
 
 
-def entries(
+def lazy_frames(
     container: InputContainer, source: object, lossy: bool = False, sought: bool = False
-) -> Iterator[Entry]:
+) -> Iterator[LazyFrame]:
     """`source` is what messages call it. A `lossy` one, such as a network, may garble any packet.
 
     After a seek, they begin at a keyframe, and only their stamps say where that is.
@@ -96,18 +96,18 @@ def entries(
     faults: list[av.FFmpegError] = []
     packets = dropwhile(lambda packet: sought and not packet.is_keyframe, _packets(container, stream))
     frames = _frames(stream, packets, lossy, faults)
-    clock, screen, entry, stamp = Clock(), showing.Screen(), None, None
-    for number, frame in enumerate(showing.progressive(frames)):
-        check_frame_size(*true_shape((frame.height, frame.width), stretch), source)
-        aspect = 1 / stretch if showing.orientation(frame)[0] else stretch
-        stamp = stamp + step if frame.time is None and stamp is not None else frame.time
-        entry = Entry(
-            number, clock(frame.time, step), partial(screen.show, frame), None, aspect, False, stamp
+    clock, screen, lazy_frame, pts_seconds = Clock(), rgb_converter.RgbConverter(), None, None
+    for number, frame in enumerate(rgb_converter.progressive(frames)):
+        check_frame_size(*square_pixel_shape((frame.height, frame.width), stretch), source)
+        aspect = 1 / stretch if rgb_converter.orientation(frame)[0] else stretch
+        pts_seconds = pts_seconds + step if frame.time is None and pts_seconds is not None else frame.time
+        lazy_frame = LazyFrame(
+            number, clock(frame.time, step), partial(screen.show, frame), None, aspect, False, pts_seconds
         )
-        yield entry
-    if faults and entry:
-        place = f"after {entry.number + 1} frames, at {entry.time:.2f} s"
+        yield lazy_frame
+    if faults and lazy_frame:
+        place = f"after {lazy_frame.number + 1} frames, at {lazy_frame.time:.2f} s"
         raise DamagedVideoError(f"{source} is damaged: decoding stopped {place}") from faults[0]
-    if not entry:
+    if not lazy_frame:
         unsized = "" if stream.width else f", or they are above the limit of {MAX_PIXELS // 10**6} megapixels"
         raise MaskletError(f"{source} holds no frames that can be decoded{unsized}")

@@ -8,7 +8,7 @@ from av.container import InputContainer
 
 from masklet.errors import MaskletError
 from masklet.video import decoding
-from masklet.video.entries import Entry
+from masklet.video.lazy_frames import LazyFrame
 
 
 def open_file(path: Path) -> InputContainer:
@@ -30,6 +30,6 @@ def length(path: Path) -> tuple[int | None, float | None]:
         return stream.frames or round(seconds * (stream.average_rate or 0)) or None, seconds or None
 
 
-def entries(path: Path) -> Iterator[Entry]:
+def lazy_frames(path: Path) -> Iterator[LazyFrame]:
     with open_file(path) as container:
-        yield from decoding.entries(container, path)
+        yield from decoding.lazy_frames(container, path)

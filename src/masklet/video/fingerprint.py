@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from masklet.errors import MaskletError
-from masklet.files import file_digest, short_digest
+from masklet.utils.files import file_digest, short_digest
 from masklet.video.folders import list_files
 
 

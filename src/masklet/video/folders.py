@@ -1,41 +1,27 @@
 """Reading a folder of pictures as the frames of a video."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, first_line
-from masklet.pictures import Picture
-from masklet.video.entries import DamagedVideoError, check_frame_size
+from masklet.structures.images import RgbImage
+from masklet.utils.listing import visible_entries
+from masklet.video.lazy_frames import DamagedVideoError, check_frame_size
 
-PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-
-
-def natural(name: str) -> tuple[list[Any], str]:
-    """A sorting key under which frame_2 comes before frame_10."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
-def visible(folder: Path) -> list[Path]:
-    """What a folder holds, less hidden files, in natural order."""
-    return sorted(
-        (path for path in folder.iterdir() if path.name[0] != "."), key=lambda path: natural(path.name)
-    )
-
-
-def list_files(folder: Path, suffixes: Collection[str] = PICTURE_SUFFIXES) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.lower() in suffixes and path.is_file()]
+def list_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
+    return [path for path in visible_entries(folder) if path.suffix.lower() in suffixes and path.is_file()]
 
 
 @contextmanager
-def open_picture(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image
@@ -44,15 +30,15 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
         raise kind(f"cannot read {path} as a picture: {first_line(error)}") from error
 
 
-def read_pictures(paths: Sequence[Path]) -> Iterator[Picture]:
-    return map(picture_reader(paths), paths)
+def read_images(paths: Sequence[Path]) -> Iterator[RgbImage]:
+    return map(image_reader(paths), paths)
 
 
-def picture_reader(paths: Sequence[Path]) -> Callable[[Path], Picture]:
+def image_reader(paths: Sequence[Path]) -> Callable[[Path], RgbImage]:
     """Gives upright RGB. Frames deeper than 8 bits share one intensity range, taken from a sample of them."""
     limits = cache(lambda: _intensity_range(paths[:: max(len(paths) // 32, 1)]))
 
-    def read(path: Path) -> Picture:
+    def read(path: Path) -> RgbImage:
         if (image := _upright(path)).mode.startswith(("I", "F")):
             image = Image.fromarray(np.interp(np.asarray(image), limits(), (0, 255)).round().astype(np.uint8))
         return np.asarray(image.convert("RGB"))
@@ -61,7 +47,7 @@ def picture_reader(paths: Sequence[Path]) -> Callable[[Path], Picture]:
 
 
 def _upright(path: Path) -> Image.Image:
-    with open_picture(path) as image:
+    with open_image(path) as image:
         check_frame_size(image.height, image.width, path)
         return ImageOps.exif_transpose(image)
 

@@ -22,7 +22,7 @@ from masklet.errors import MaskletError
 from masklet.video import decoding
 from masklet.video.buffering import FrameBuffer
 from masklet.video.connecting import StreamGoneError, connect, origin, with_password
-from masklet.video.entries import DamagedVideoError, Entry
+from masklet.video.lazy_frames import DamagedVideoError, LazyFrame
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _REMEMBERED_FRAMES = 3000  # more than the three segments with which a live HLS 
 
 
 @dataclass(frozen=True)
-class Feed:
+class LiveSource:
     """A camera or a stream. Only `public` is ever shown or stored, since an address may hold a password."""
 
     public: str
@@ -48,7 +48,7 @@ class Feed:
     format: str | None = None
 
     @classmethod
-    def named(cls, source: object) -> "Feed | None":
+    def named(cls, source: object) -> "LiveSource | None":
         """If it is a URL, `camera:N` or `/dev/videoN`."""
         if not isinstance(source, str):
             return None
@@ -65,7 +65,7 @@ class Feed:
         place = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
         return f"{place}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
-    def entries(self, end: float = math.inf) -> Iterator[Entry]:
+    def lazy_frames(self, end: float = math.inf) -> Iterator[LazyFrame]:
         """Yield the frames until the source ends. An outage is waited out, but not past `end` seconds."""
         return iter(FrameBuffer(lambda buffer: _Receiver(self, buffer).run(end)))
 
@@ -83,30 +83,30 @@ class _Timeline:
         """Return the time of a frame that is filmed now, judged by the recent frame that was least late."""
         return time.monotonic() - min(self._origins)
 
-    def resume(self, first: Entry) -> float:
+    def resume(self, first: LazyFrame) -> float:
         """Start a later connection at its first frame, and return the gap in seconds."""
         start = max(self.now(), self.last_time + 1e-3)
         self._offset = start - first.time
         self._origins.clear()
         return start - self.last_time
 
-    def place(self, entry: Entry) -> Entry:
+    def place(self, lazy_frame: LazyFrame) -> LazyFrame:
         """Return a frame that has just arrived, with its number and time in the whole recording."""
-        self.last_time = entry.time + self._offset
+        self.last_time = lazy_frame.time + self._offset
         self._origins.append(time.monotonic() - self.last_time)
         self.num_frames += 1
-        return entry._replace(number=self.num_frames - 1, time=self.last_time)
+        return lazy_frame._replace(number=self.num_frames - 1, time=self.last_time)
 
 
 class _Receiver:
     """Reads a feed into a buffer, over as many connections as it takes."""
 
-    def __init__(self, feed: Feed, buffer: FrameBuffer) -> None:
-        self._feed, self._buffer = feed, buffer
+    def __init__(self, live_source: LiveSource, buffer: FrameBuffer) -> None:
+        self._live_source, self._buffer = live_source, buffer
         self._timeline = _Timeline()
         self._format = ""  # the demuxer of the first connection
         self._first_frame: tuple[float | None, int] | None = None  # the last connection's: stamp and checksum
-        self._stamps: deque[float | None] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._timestamps: deque[float | None] = deque(maxlen=_REMEMBERED_FRAMES)
 
     def run(self, end: float) -> None:
         """Receive until the feed ends. A failure is retried, unless it precedes the first frame."""
@@ -128,7 +128,9 @@ class _Receiver:
             self._buffer.sleep(min(delay, max(end - self._timeline.now(), 0)))
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
             if self._timeline.now() >= end:
-                log.warning("%s sent nothing after %.1f s", self._feed.public, self._timeline.last_time)
+                log.warning(
+                    "%s sent nothing after %.1f s", self._live_source.public, self._timeline.last_time
+                )
                 return
 
     def _receive(self, hung_up: bool) -> bool:
@@ -137,16 +139,16 @@ class _Receiver:
         False means that the server hung up without saying which. The next connection, for which
         `hung_up` is set, decides: the feed has ended if it is gone or starts over from the same frame.
         """
-        feed = self._feed
+        live_source = self._live_source
         try:
-            container = connect(feed.address, feed.format, feed.public, TIMEOUT_SECONDS)
+            container = connect(live_source.address, live_source.format, live_source.public, TIMEOUT_SECONDS)
         except StreamGoneError:
             if hung_up and self._format != "hls":
                 return True
             raise
         with container:
             self._format = self._format or container.format.name
-            seconds = 0 if feed.format else (container.duration or 0) / av.time_base
+            seconds = 0 if live_source.format else (container.duration or 0) / av.time_base
             if seconds and not self._timeline.num_frames:
                 self._read_file(container, seconds)
                 return True
@@ -167,47 +169,49 @@ class _Receiver:
     @property
     def _is_camera(self) -> bool:
         """Whether it is of a kind for which FFmpeg can't tell an end from a lost connection."""
-        return bool(self._feed.format) or self._feed.public.startswith(("rtsp", "rtp", "udp"))
+        return bool(self._live_source.format) or self._live_source.public.startswith(("rtsp", "rtp", "udp"))
 
     def _broke_off(self) -> MaskletError:
-        return MaskletError(f"{self._feed.public} broke off at {self._timeline.last_time:.1f} s")
+        return MaskletError(f"{self._live_source.public} broke off at {self._timeline.last_time:.1f} s")
 
     def _read_file(self, container: InputContainer, seconds: float) -> None:
         """Read every frame of a file on a server, which has a duration and waits for us."""
         reached, step = 0.0, 0.0
         try:
-            for entry in decoding.entries(container, self._feed.public):
-                reached, step = entry.time, entry.time - reached
-                self._buffer.put(entry)
+            for lazy_frame in decoding.lazy_frames(container, self._live_source.public):
+                reached, step = lazy_frame.time, lazy_frame.time - reached
+                self._buffer.put(lazy_frame)
         except DamagedVideoError as error:
             if not _is_hang_up(error) or reached < seconds - 1:
                 raise DamagedVideoError(str(error).replace("is damaged", "broke off")) from None
         if self._format == "hls" and reached + step < seconds - 1:  # FFmpeg skips what it can't open
             raise DamagedVideoError(
-                f"{self._feed.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
+                f"{self._live_source.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
                 "some segments are missing, or are not plain http"
             )
 
     def _read_live(self, container: InputContainer, hung_up: bool) -> bool:
         """Read a live connection's frames. Return False, with none read, if they repeat the last one's."""
-        stream = decoding.video_stream(container, self._feed.public)
-        entries = decoding.entries(container, self._feed.public, lossy=True)
+        stream = decoding.video_stream(container, self._live_source.public)
+        lazy_frames = decoding.lazy_frames(container, self._live_source.public, lossy=True)
         if self._format == "hls":  # it starts some segments back
-            entries = dropwhile(lambda entry: entry.stamp in self._stamps, entries)
+            lazy_frames = dropwhile(
+                lambda lazy_frame: lazy_frame.pts_seconds in self._timestamps, lazy_frames
+            )
         timeless = container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
-        for index, entry in enumerate(_as_they_come(entries) if timeless else _paced(entries)):
+        for index, lazy_frame in enumerate(_as_they_come(lazy_frames) if timeless else _paced(lazy_frames)):
             if index == 0:
                 previous, self._first_frame = (
                     self._first_frame,
-                    (entry.stamp, zlib.crc32(entry.picture().data)),
+                    (lazy_frame.pts_seconds, zlib.crc32(lazy_frame.image().data)),
                 )
                 if hung_up and self._first_frame == previous:
                     return False
                 if self._timeline.num_frames:
-                    gap = self._timeline.resume(entry)
-                    log.warning("Reconnected to %s, after a gap of %.1f s", self._feed.public, gap)
-            self._stamps.append(entry.stamp)
-            self._buffer.put_live(self._timeline.place(entry), stream.width * stream.height)
+                    gap = self._timeline.resume(lazy_frame)
+                    log.warning("Reconnected to %s, after a gap of %.1f s", self._live_source.public, gap)
+            self._timestamps.append(lazy_frame.pts_seconds)
+            self._buffer.put_live(self._timeline.place(lazy_frame), stream.width * stream.height)
         return True
 
 
@@ -216,17 +220,17 @@ def _is_hang_up(error: DamagedVideoError) -> bool:
     return getattr(error.__cause__, "errno", 0) == errno.EIO
 
 
-def _as_they_come(entries: Iterator[Entry]) -> Iterator[Entry]:
+def _as_they_come(lazy_frames: Iterator[LazyFrame]) -> Iterator[LazyFrame]:
     """For a stream without times, such as a webcam's JPEGs."""
     clock = decoding.Clock()
-    return (entry._replace(time=clock(time.monotonic(), 1e-3)) for entry in entries)
+    return (lazy_frame._replace(time=clock(time.monotonic(), 1e-3)) for lazy_frame in lazy_frames)
 
 
-def _paced(entries: Iterator[Entry]) -> Iterator[Entry]:
+def _paced(lazy_frames: Iterator[LazyFrame]) -> Iterator[LazyFrame]:
     """A server that sends whole segments at once must not make us skip most of each."""
     filmed, due = 0.0, 0.0
-    for entry in entries:
-        due = max(due + min(entry.time - filmed, 1) / _HASTE, now := time.monotonic())
+    for lazy_frame in lazy_frames:
+        due = max(due + min(lazy_frame.time - filmed, 1) / _HASTE, now := time.monotonic())
         time.sleep(due - now)
-        filmed = entry.time
-        yield entry
+        filmed = lazy_frame.time
+        yield lazy_frame

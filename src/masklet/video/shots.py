@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 import cv2
 import numpy as np
 
-from masklet.flow import Flow, thumbnail
-from masklet.pictures import Floats, Picture
-from masklet.windows import Still, Window
+from masklet.ops.optical_flow import Flow, thumbnail
+from masklet.structures.arrays import FloatArray
+from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.images import RgbImage
 
 WINDOW_FRAMES = 48
 LEAD_IN = 3
@@ -16,7 +17,7 @@ LEAD_IN = 3
 
 
 def split_windows(
-    stills: Iterable[Still],
+    frames: Iterable[DecodedFrame],
     max_frames: int = WINDOW_FRAMES,
     max_bytes: int = 2**29,
     first: int = 0,
@@ -27,21 +28,21 @@ def split_windows(
     To go on from a window's `first` frame, give the `LEAD_IN` before it too, and the `shot` of the last.
     """
     cuts = _Cuts()
-    held: list[Still] = []
+    held: list[DecodedFrame] = []
     before = None
-    for still in stills:
-        if still.index < first:
-            if still.index >= first - LEAD_IN:
-                cuts.before((before := still).picture)
+    for frame in frames:
+        if frame.index < first:
+            if frame.index >= first - LEAD_IN:
+                cuts.before((before := frame).image)
             continue
-        if cuts.before(still.picture):
+        if cuts.before(frame.image):
             if held:
                 yield Window(held, shot, before)
             held, shot, before = [], shot + 1, None
-        held.append(still)
-        if still.latest or len(held) == max_frames or (len(held) + 1) * still.picture.nbytes > max_bytes:
+        held.append(frame)
+        if frame.latest or len(held) == max_frames or (len(held) + 1) * frame.image.nbytes > max_bytes:
             yield Window(held, shot, before)
-            held, before = [], still
+            held, before = [], frame
     if held:
         yield Window(held, shot, before)
 
@@ -50,12 +51,12 @@ class _Cuts:
     """A cut is a sudden change that motion doesn't explain. Steady turmoil, such as a time-lapse, is none."""
 
     def __init__(self) -> None:
-        self._previous: Picture | None = None
+        self._previous: RgbImage | None = None
         self._recent: deque[float] = deque(maxlen=2)  # two, so that a cut can follow a cut
 
-    def before(self, picture: Picture) -> bool:
+    def before(self, image: RgbImage) -> bool:
         """Whether a cut lies between the last picture given and this one."""
-        previous, self._previous = self._previous, thumbnail(picture, 10_000)
+        previous, self._previous = self._previous, thumbnail(image, 10_000)
         if previous is None:
             return False
         change = _unexplained(previous, self._previous)
@@ -64,7 +65,7 @@ class _Cuts:
         return cut
 
 
-def _unexplained(previous: Picture, current: Picture) -> float:
+def _unexplained(previous: RgbImage, current: RgbImage) -> float:
     """Near 0 within a shot and near 1 across a cut: how much detail and colour differ after warping."""
     warped = Flow.between(previous, current).warp_thumbnail(previous)
     a, b = _detail(warped), _detail(current)
@@ -74,6 +75,6 @@ def _unexplained(previous: Picture, current: Picture) -> float:
     return float(max(min(detail, colour / 30), colour / 80))
 
 
-def _detail(picture: Picture) -> Floats:
-    grey = picture.mean(2, dtype=np.float32)
+def _detail(image: RgbImage) -> FloatArray:
+    grey = image.mean(2, dtype=np.float32)
     return np.subtract(cv2.GaussianBlur(grey, (0, 0), 0.8), cv2.GaussianBlur(grey, (0, 0), 3))

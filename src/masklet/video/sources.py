@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from masklet.errors import MaskletError, missing
-from masklet.pictures import Picture, resize
+from masklet.errors import MaskletError, missing_file_error
 from masklet.settings import check_times
-from masklet.tracks import DEFAULT_FPS
+from masklet.structures.frames import DecodedFrame
+from masklet.structures.images import RgbImage, resize
+from masklet.structures.tracks import DEFAULT_FPS
 from masklet.video import files, folders
-from masklet.video.entries import DamagedVideoError, Entry, check_frame_size
 from masklet.video.fingerprint import VideoFiles
-from masklet.video.live import Feed
-from masklet.windows import Still
+from masklet.video.lazy_frames import DamagedVideoError, LazyFrame, check_frame_size
+from masklet.video.live import LiveSource
 
 Source = str | os.PathLike[str] | Iterable[NDArray[Any] | Image.Image]
 """A video file, a folder of frames, a URL, `camera:N`, or frames: PIL images, or uint8 RGB arrays."""
@@ -33,13 +33,13 @@ class Video:
     """Footage that is decoded as it is read. Every picture has the size of the first."""
 
     name: str
-    entries: Callable[[], Iterable[Entry]]
+    lazy_frames: Callable[[], Iterable[LazyFrame]]
     num_frames_hint: int | None
     path: Path | None = None
     files: VideoFiles | None = None
     frame_names: Sequence[str] | None = None
     repeatable: bool = True
-    feed: str | None = None
+    live_source: str | None = None
     """The camera or the host that it comes from."""
     start: float = 0.0
     end: float = math.inf
@@ -50,7 +50,7 @@ class Video:
         return self.files.fingerprint if self.files else None
 
     @property
-    def whereabouts(self) -> dict[str, str | None]:
+    def location(self) -> dict[str, str | None]:
         """Its path, and a mark of its files' sizes and dates. While that holds, so does the fingerprint."""
         source = str(self.path.resolve()) if self.path else None
         return {"source": source, "files": self.files.status_digest if self.files else None}
@@ -62,41 +62,41 @@ class Video:
 
     def count(self) -> int:
         """All of the source's frames, by decoding them: a header may be wrong."""
-        return sum(1 for _ in self.entries())
+        return sum(1 for _ in self.lazy_frames())
 
-    def stills(
+    def frames(
         self, on_damage: Callable[[str], None] | None = None, only: Container[int] | None = None
-    ) -> Iterator[Still]:
+    ) -> Iterator[DecodedFrame]:
         """Those from `start` up to `end`, indexed from 0. Any that are not among `only` cost little.
 
         With `on_damage`, a file that breaks off ends there, and the callback gets the message.
         """
-        shape, index, entry = None, 0, None
+        shape, index, lazy_frame = None, 0, None
         try:
-            for entry in self.entries():
-                picture = None if shape else entry.picture()
-                shape = shape or np.shape(picture)[:2]  # type: ignore[arg-type]
-                if entry.time + _EARLY >= self.end:
+            for lazy_frame in self.lazy_frames():
+                image = None if shape else lazy_frame.image()
+                shape = shape or np.shape(image)[:2]  # type: ignore[arg-type]
+                if lazy_frame.time + _EARLY >= self.end:
                     break
-                if entry.time + _EARLY < self.start:
+                if lazy_frame.time + _EARLY < self.start:
                     continue
                 if only is None or index in only:
-                    picture = entry.picture() if picture is None else picture
-                    picture = picture if picture.shape[:2] == shape else resize(picture, *shape)
-                    self.check_unchanged(entry.number)
-                    number, time, _, name, aspect, latest, stamp = entry
-                    yield Still(index, time, picture, name, number, aspect, latest, stamp)
+                    image = lazy_frame.image() if image is None else image
+                    image = image if image.shape[:2] == shape else resize(image, *shape)
+                    self.check_unchanged(lazy_frame.number)
+                    number, time, _, name, aspect, latest, pts_seconds = lazy_frame
+                    yield DecodedFrame(index, time, image, name, number, aspect, latest, pts_seconds)
                 index += 1
             self.check_unchanged()
         except DamagedVideoError as error:
             # A file that is being replaced looks damaged.
-            self.check_unchanged(entry.number + 1 if entry else 0)
+            self.check_unchanged(lazy_frame.number + 1 if lazy_frame else 0)
             if on_damage is None or not index:
                 raise
             on_damage(str(error))
         if not index:
-            where = f" between --start and --end; it has one at {entry.time:.2f} s" if entry else ""
-            raise MaskletError(f"{self.path or self.feed or self.name} holds no frames{where}")
+            where = f" between `start` and `end`; it has one at {lazy_frame.time:.2f} s" if lazy_frame else ""
+            raise MaskletError(f"{self.path or self.live_source or self.name} holds no frames{where}")
 
 
 def open_video(
@@ -112,8 +112,8 @@ def open_video(
     if fps or seconds is None:
         seconds = video.num_frames_hint and video.num_frames_hint / (fps or DEFAULT_FPS)
     if fps:
-        own = video.entries
-        video = replace(video, entries=lambda: (e._replace(time=e.number / fps) for e in own()))
+        own = video.lazy_frames
+        video = replace(video, lazy_frames=lambda: (e._replace(time=e.number / fps) for e in own()))
     video = replace(video, name=name or video.name, start=start or 0.0, end=end or math.inf)
     if video.num_frames_hint and seconds and (start or end):
         share = (min(video.end, seconds) - video.start) / seconds
@@ -123,31 +123,37 @@ def open_video(
 
 def _whole(source: Source, end: float) -> tuple[Video, float | None]:
     """With the seconds that it is said to last."""
-    if feed := Feed.named(source):
-        return Video(feed.name, partial(feed.entries, end), None, repeatable=False, feed=feed.public), None
+    if live_source := LiveSource.named(source):
+        return Video(
+            live_source.name,
+            partial(live_source.lazy_frames, end),
+            None,
+            repeatable=False,
+            live_source=live_source.public,
+        ), None
     if not isinstance(source, str | os.PathLike):
         if isinstance(source, np.ndarray) and source.shape[2:] in ((3,), (4,)):
             raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
 
-        def frames() -> Iterator[Entry]:
-            return (Entry(n, n / DEFAULT_FPS, partial(_rgb, frame)) for n, frame in enumerate(source))
+        def frames() -> Iterator[LazyFrame]:
+            return (LazyFrame(n, n / DEFAULT_FPS, partial(_rgb, frame)) for n, frame in enumerate(source))
 
         length = len(source) if isinstance(source, Sized) else None
         return Video("frames", frames, length, repeatable=isinstance(source, Sequence | np.ndarray)), None
     if not (path := Path(source)).exists():
-        raise missing(path)
+        raise missing_file_error(path)
     if not path.is_dir():
         watched, (length, seconds) = VideoFiles([path]), files.length(path)
-        return Video(name_of(path), partial(files.entries, path), length, path, watched), seconds
+        return Video(name_of(path), partial(files.lazy_frames, path), length, path, watched), seconds
     if not (paths := folders.list_files(path)):
         raise MaskletError(f"{path} holds no frames")
 
-    def pictures() -> Iterator[Entry]:
-        read = folders.picture_reader(paths)
-        return (Entry(n, n / DEFAULT_FPS, partial(read, file), file.name) for n, file in enumerate(paths))
+    def images() -> Iterator[LazyFrame]:
+        read = folders.image_reader(paths)
+        return (LazyFrame(n, n / DEFAULT_FPS, partial(read, file), file.name) for n, file in enumerate(paths))
 
     names = [file.name for file in paths]
-    return Video(name_of(path), pictures, len(paths), path, VideoFiles(paths), names), None
+    return Video(name_of(path), images, len(paths), path, VideoFiles(paths), names), None
 
 
 def name_of(path: Path) -> str:
@@ -156,10 +162,10 @@ def name_of(path: Path) -> str:
 
 def pixel_aspect(path: Path | None) -> float:
     """The width of an upright pixel over its height, as a player shows it."""
-    return next(files.entries(path)).pixel_aspect if path and path.is_file() else 1.0
+    return next(files.lazy_frames(path)).pixel_aspect if path and path.is_file() else 1.0
 
 
-def _rgb(frame: NDArray[Any] | Image.Image) -> Picture:
+def _rgb(frame: NDArray[Any] | Image.Image) -> RgbImage:
     """Always a copy, since a camera may hand over the same buffer again."""
     if not isinstance(frame, Image.Image):
         array = np.asarray(frame)

@@ -12,10 +12,10 @@ import numpy as np
 from av.video.reformatter import Colorspace
 
 from masklet.errors import MaskletError
-from masklet.files import replacing
-from masklet.pictures import Picture
+from masklet.structures.images import RgbImage
+from masklet.utils.files import atomic_write
+from masklet.video.audio import AudioMuxer, AudioSource
 from masklet.video.files import open_file
-from masklet.video.sound import Dubbing, Sound
 
 _TICK = Fraction(1, 120_000)  # whole ticks for 23.976, 29.97 and the whole rates in common use
 _BT709 = 1
@@ -49,11 +49,11 @@ def check_suffix(path: Path, kind: str = "opaque") -> None:
 
 def write_video(
     path: Path,
-    frames: Iterable[tuple[float, Picture]],
+    frames: Iterable[tuple[float, RgbImage]],
     fps: float,
     kind: str = "opaque",
     pixel_aspect: float = 1.0,
-    sound: Sound | None = None,
+    sound: AudioSource | None = None,
 ) -> None:
     """Each frame keeps its time; `fps` is the mean rate. The file has no metadata, and appears only whole.
 
@@ -65,7 +65,7 @@ def write_video(
     first = next(frames)
     height, width = first[1].shape[:2]
     spare = (height % 2, width % 2) if "420" in codec.layout else (0, 0)  # 4:2:0 needs even sides
-    with replacing(path) as scratch, ExitStack() as stack:
+    with atomic_write(path) as scratch, ExitStack() as stack:
         container = av.open(f"file:{scratch}", "w", container_options={"movflags": "+faststart"})
         stack.enter_context(container)
         stream: Any = container.add_stream(
@@ -76,17 +76,19 @@ def write_video(
         context.pix_fmt, context.time_base = codec.layout, _TICK
         context.colorspace = context.color_primaries = context.color_trc = _BT709
         context.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
-        dubbing = sound and Dubbing(sound, stack.enter_context(open_file(sound.path)), container, codec.sound)
+        muxer = sound and AudioMuxer(
+            sound, stack.enter_context(open_file(sound.path)), container, codec.sound
+        )
         tick = -1
-        for time, picture in chain([first], frames):
-            even = np.pad(picture, ((0, spare[0]), (0, spare[1]), (0, 0)), mode="edge")
+        for time, image in chain([first], frames):
+            even = np.pad(image, ((0, spare[0]), (0, spare[1]), (0, 0)), mode="edge")
             frame = av.VideoFrame.from_ndarray(even, format="rgba" if kind == "transparent" else "rgb24")
             frame = frame.reformat(format=codec.layout, dst_colorspace=Colorspace.ITU709)
             tick = max(round(time / _TICK), tick + 1)
             frame.pts, frame.time_base = tick, _TICK
             container.mux(stream.encode(frame))
-            if dubbing:
-                dubbing.until(time)
+            if muxer:
+                muxer.until(time)
         container.mux(stream.encode())
-        if dubbing:
-            dubbing.finish(time + 1 / fps)
+        if muxer:
+            muxer.finish(time + 1 / fps)

@@ -1,5 +1,5 @@
 """`masklet view`: a page on this machine to look at tracks and correct them."""
 
-from masklet.viewer.serving import view
+from masklet.viewer.server import view
 
 __all__ = ["view"]

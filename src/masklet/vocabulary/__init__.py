@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from masklet.errors import unknown
-from masklet.pictures import Floats
+from masklet.errors import unknown_name_error
+from masklet.structures.arrays import FloatArray
 from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
 from masklet.vocabulary.concepts import BIRDS, IMAGENET, KINDS, WITHIN, concept
 
@@ -49,7 +49,7 @@ def class_names(given: str | Sequence[str] | None) -> list[str]:
 def find_class(name: str, classes: Sequence[str]) -> str:
     """The class that a user means by `name`, whatever its case and underscores."""
     if not (alike := [label for label in classes if concept(label) == concept(name)]):
-        raise unknown("class", name, classes)
+        raise unknown_name_error("class", name, classes)
     return name.strip() if name.strip() in alike else alike[0]
 
 
@@ -66,7 +66,7 @@ class Vocabulary:
 
     def __init__(self, name: str | None, detector_labels: Sequence[str], own: bool = False) -> None:
         if name is not None and name not in VOCABULARIES:
-            raise unknown("vocabulary", name, VOCABULARIES)
+            raise unknown_name_error("vocabulary", name, VOCABULARIES)
         labels = _meanings(detector_labels)
         self.name = name or "coco"
         self.classes = VOCABULARIES[self.name]
@@ -105,21 +105,23 @@ class Vocabulary:
         elif birds := [self._columns[kind] for kind in kinds if kind in BIRDS]:
             self._priors[row, birds] = _TRUST / len(birds)
 
-    def from_imagenet(self, probabilities: Floats) -> Floats:
+    def from_imagenet(self, probabilities: FloatArray) -> FloatArray:
         """Sum the classifier's 1,000 probabilities into the classes that they belong to."""
         return probabilities @ self._imagenet
 
-    def from_detector(self, detected: Floats, classified: Floats) -> Floats:
+    def from_detector(self, detected: FloatArray, classified: FloatArray) -> FloatArray:
         """Share each label's score among its kinds, in proportion to the classifier's scores for them."""
         weights = self._kinds * classified + self._priors
         return detected @ (weights / (weights.sum(1) + self._elsewhere)[:, None])
 
-    def fuse(self, detected: Floats, classified: Floats, classifier_weight: float = 0.5) -> Floats:
+    def fuse(
+        self, detected: FloatArray, classified: FloatArray, classifier_weight: float = 0.5
+    ) -> FloatArray:
         """Each class's score: the mean of the two networks', or the detector's where ImageNet lacks it."""
         weight = classifier_weight * self._classifiable.astype(np.float32)
         return (1 - weight) * self.from_detector(detected, classified) + weight * classified
 
-    def membership(self, detected: Floats, classified: Floats) -> float:
+    def membership(self, detected: FloatArray, classified: FloatArray) -> float:
         """The probability that an object is of any of these classes, by whichever network says so."""
         by_detector = self.from_detector(detected, classified).sum() / max(detected.sum(), 1e-9)
         return float(min(max(by_detector, classified.max()), 1))

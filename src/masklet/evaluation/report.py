@@ -1,0 +1,111 @@
+"""Scoring a set of videos, overall and by class and video."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from masklet.errors import unknown_name_error
+from masklet.evaluation.ap import Ranking
+from masklet.evaluation.clear import Clear
+from masklet.evaluation.hota import Hota
+from masklet.evaluation.jf import ObjectScore
+from masklet.evaluation.overlaps import Overlaps
+from masklet.structures.tracks import NO_CLASS, Tracks
+from masklet.vocabulary import translation
+
+Figures = dict[str, float]
+
+_FIGURES: dict[str, Callable[[list[Any]], Figures]] = {
+    "ap": Ranking.figures,
+    "jf": ObjectScore.figures,
+    "hota": Hota.figures,
+    "clear": Clear.figures,
+}
+METRICS = tuple(_FIGURES)
+
+
+class _Part(NamedTuple):
+    """What one metric found for one class, or one object, in one video."""
+
+    metric: str
+    video: str
+    label: str | None
+    """None where classes play no part."""
+    sums: Any
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Figures in percent, but for the count `IDSW`. One that doesn't apply to the inputs is absent."""
+
+    _parts: list[_Part]
+
+    @cached_property
+    def overall(self) -> Figures:
+        return _figures(self._parts)
+
+    @cached_property
+    def by_class(self) -> dict[str, Figures]:
+        return dict(sorted(self._by(lambda part: part.label).items()))
+
+    @cached_property
+    def by_video(self) -> dict[str, Figures]:
+        return self._by(lambda part: part.video)
+
+    def __repr__(self) -> str:
+        return f"Report({', '.join(f'{name}={value:.1f}' for name, value in self.overall.items())})"
+
+    def _by(self, key: Callable[[_Part], str | None]) -> dict[str, Figures]:
+        groups = defaultdict(list)
+        for part in self._parts:
+            groups[key(part)].append(part)
+        return {name: _figures(parts) for name, parts in groups.items() if name not in (None, NO_CLASS)}
+
+
+def score(videos: Iterable[tuple[Tracks, Tracks]], metrics: Collection[str] = METRICS) -> Report:
+    """Score each video's (truth, predictions), which have the same frames. Only sums outlive a video.
+
+    A class with no true object in any video is left out, so predictions of it cost nothing.
+    """
+    for metric in metrics:
+        if metric not in METRICS:
+            raise unknown_name_error("metric", metric, METRICS)
+    parts: list[_Part] = []
+    labelled: set[str | None] = set()
+    for truth, predicted in videos:
+        labelled |= {label for track in truth if not track.crowd for label in (track.label, None)}
+        parts += [
+            _Part(metric, truth.video.name, *rest) for metric, *rest in _measure(truth, predicted, metrics)
+        ]
+    return Report([part for part in parts if part.label in labelled])
+
+
+def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+    has_classes = (NO_CLASS,) not in (truth.classes, predicted.classes)
+    names = translation(predicted.classes, truth.classes)
+    if "ap" in metrics and has_classes:
+        yield from (("ap", part.label, part) for part in Ranking.by_class(truth, predicted, names))
+    if "jf" in metrics:
+        yield from (("jf", part.label, part) for part in ObjectScore.by_object(truth, predicted))
+    if "hota" not in metrics and "clear" not in metrics:
+        return
+    overlaps = Overlaps.measure(truth, predicted)
+    for label in truth.classes if has_classes else (None,):
+        true_ids = [track.id for track in truth if not track.crowd and label in (None, track.label)]
+        ids = [track.id for track in predicted if label in (None, names.get(track.label))]
+        if true_ids or ids:
+            some = overlaps.between(true_ids, ids)
+            if "hota" in metrics:
+                yield "hota", label, Hota.count(some)
+            if "clear" in metrics:
+                yield "clear", label, Clear.tally(some)
+
+
+def _figures(parts: list[_Part]) -> Figures:
+    figures: Figures = {}
+    for metric, combine in _FIGURES.items():
+        if sums := [part.sums for part in parts if part.metric == metric]:
+            figures |= combine(sums)
+    return figures

@@ -1,5 +1,0 @@
-"""The field's metrics, on `Tracks`, one video at a time. `docs/scoring.md` gives the rules."""
-
-from masklet.metrics.report import METRICS, Report, score
-
-__all__ = ["METRICS", "Report", "score"]

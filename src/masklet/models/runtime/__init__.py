@@ -1,0 +1,1 @@
+"""Running a network: checkpoints, backends, export, quantization, the graph cache and devices."""

@@ -1,0 +1,1 @@
+"""Image operations that need no network: optical flow and colour histograms."""

@@ -1,0 +1,1 @@
+"""Painting over every object of some classes."""

@@ -1,0 +1,1 @@
+"""The data types that all layers share, from images and masks up to tracks."""

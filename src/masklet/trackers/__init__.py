@@ -1,0 +1,1 @@
+"""The trackers, which turn a window of frames into tracklets."""

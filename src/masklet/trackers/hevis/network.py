@@ -1,0 +1,113 @@
+"""The network of Fig. 2 as it runs on video: an encoder, four decoders and the mixing function."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from masklet.trackers.hevis.config import WEIGHTS, Architecture, Config
+from masklet.trackers.hevis.decoder import Decoder
+from masklet.trackers.hevis.encoder import Encoder, FrozenNorm
+
+_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's
+_APPEARANCE_SIGMA = 0.3
+
+
+class Maps(NamedTuple):
+    """What the decoders say of a clip, each as (channels, T, H/4, W/4)."""
+
+    embedding: Tensor
+    """φ(H): three channels of position (t, y, x), then those of appearance."""
+    log_precision: Tensor
+    """Σ, as the position decoder gives it for t, y and x. `precision` reads it."""
+    spike: Tensor
+    """The logit of S: how near a cell's embedding is to the centre of its object."""
+    foreground: Tensor
+    """The logit of belonging to any object."""
+    classes: Tensor
+    """The logits of that object's class."""
+    appearance: Tensor
+    """A."""
+
+
+class Network(nn.Module):
+    """From a clip, as uint8 RGB of shape (T, H, W, 3) with sides divisible by 32, to its `Maps`."""
+
+    def __init__(self, architecture: Architecture, num_classes: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(architecture.backbone, 3, architecture.pyramid, FrozenNorm)
+        self.spike = Decoder(architecture, 1)
+        self.position = Decoder(architecture, 3 + architecture.appearance + 3)
+        self.appearance = Decoder(architecture, architecture.appearance) if architecture.appearance else None
+        self.semantic = Decoder(architecture, 1 + num_classes)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Network":
+        config = Config.read(folder)
+        network = cls(config.architecture, len(config.classes))
+        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        return network
+
+    def forward(self, images: Tensor) -> Maps:
+        return self.decode(self.encode(images))
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        mean, std = (torch.tensor(values, device=images.device)[:, None, None] for values in (_MEAN, _STD))
+        return self.encoder((images.permute(0, 3, 1, 2).float() - mean) / std)
+
+    def decode(self, pyramid: Sequence[Tensor]) -> Maps:
+        levels = [level.transpose(0, 1)[None] for level in pyramid]
+        position, semantic = self.position(levels), self.semantic(levels)
+        offsets, log_precision = _bounded(position[:-3]), position[-3:]
+        appearance = _bounded(self.appearance(levels)) if self.appearance else offsets[:0]
+        embedding = mix(offsets, appearance)
+        return Maps(embedding, log_precision, self.spike(levels), semantic[:1], semantic[1:], appearance)
+
+
+def _bounded(x: Tensor) -> Tensor:
+    return torch.tanh(0.25 * x)
+
+
+def mix(offsets: Tensor, appearance: Tensor) -> Tensor:
+    """φ(H) = Ô + [V, ψ(A)] (Eq. 10), which is φ(E) = O + V (Eq. 9) if A has no channels.
+
+    ψ is the identity: the flows shape A through their loss alone. V runs from −1 to 1 in time and
+    along the frame's short side, and in proportion along its long one.
+    """
+    frames, height, width = map(int, offsets.shape[1:])
+    reaches = 1, max(height / width, 1), max(width / height, 1)
+    axes = [
+        torch.linspace(-reach, reach, count, device=offsets.device)
+        for reach, count in zip(reaches, (frames, height, width), strict=True)
+    ]
+    coordinates = torch.stack(torch.meshgrid(axes, indexing="ij"))
+    return offsets + (torch.cat([coordinates, appearance]) if len(appearance) else coordinates)
+
+
+def precision(maps: Maps) -> Tensor:
+    """The diagonal of Σ⁻¹ for each channel of the embedding: learned for position, fixed for appearance."""
+    learned = 10 * maps.log_precision.clamp(max=10).exp()
+    fixed = torch.full_like(maps.embedding, _APPEARANCE_SIGMA**-2)
+    return torch.cat([learned, fixed])[: len(fixed)]
+
+
+class Encode(nn.Module):
+    """The graph that turns pictures into their pyramids. Clips that share a frame share its pyramid."""
+
+    def __init__(self, network: Network | Path) -> None:
+        super().__init__()
+        self.network = network if isinstance(network, Network) else Network.load(network)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.network.encode(*inputs))
+
+
+class Decode(Encode):
+    """The graph that turns a clip's pyramids, given one after another, into `clustering.ClipMaps`."""
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        maps = self.network.decode([torch.cat(inputs[level::4]) for level in range(4)])
+        return maps.embedding, precision(maps), maps.spike.sigmoid(), maps.foreground, maps.classes

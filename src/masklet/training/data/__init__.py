@@ -1,0 +1,1 @@
+"""Annotated footage to train on: reading it, caching its frames and augmenting them."""

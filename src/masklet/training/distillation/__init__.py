@@ -1,0 +1,1 @@
+"""Distillation: a teacher labels a user's footage, and a small HEVis learns from those pseudo-labels."""

@@ -1,0 +1,39 @@
+"""All that a killed run needs to go on exactly where it was, in one safetensors file."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from masklet.utils.files import atomic_write
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], **facts: Any) -> None:
+    with atomic_write(path) as scratch:
+        plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+        scratch.write_bytes(safetensors.torch.save(plain, {"facts": json.dumps(facts)}))
+
+
+def save(path: Path, module: nn.Module, optimiser: Optimizer, **facts: Any) -> None:
+    tensors = {f"module/{name}": tensor for name, tensor in module.state_dict().items()}
+    for index, state in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+    write_tensors(path, tensors, **facts)
+
+
+def restore(path: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any]:
+    """Returns the facts that were saved with them."""
+    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    with safetensors.safe_open(path, "pt") as file:
+        for key in file.keys():  # noqa: SIM118
+            group, name = key.split("/")
+            groups[group][name] = file.get_tensor(key).clone()
+        facts = json.loads(file.metadata()["facts"])
+    module.load_state_dict(groups.pop("module"))
+    state = {int(index): tensors for index, tensors in groups.items()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    return facts
