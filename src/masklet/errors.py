@@ -1,27 +1,30 @@
-"""The one exception that masklet raises on purpose."""
+"""Define `MaskletError`, the one exception that masklet raises on purpose, and word its messages."""
 
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+_MAX_LISTED_CHOICES = 12
+
 
 class MaskletError(Exception):
-    """Something that the user can put right. The message is one line that names the cause.
+    """An error that the user can put right. Its message is one line that names the cause.
 
-    It names a Python argument in backticks, as in `max_objects`, and the command prints that as a flag.
+    A message names a Python argument in backticks, as in `max_objects`, and the command line prints that
+    as a flag.
     """
 
 
 def unknown_name_error(kind: str, name: str, choices: Collection[str]) -> MaskletError:
-    """The error for a name that isn't among `choices`. It lists them, or the nearest of a long list."""
-    if len(choices) > 12 and (near := get_close_matches(name, choices)):
+    """Return the error for a name that isn't among `choices`. It lists them, or the nearest of many."""
+    if len(choices) > _MAX_LISTED_CHOICES and (near := get_close_matches(name, choices)):
         return MaskletError(f"unknown {kind} {name!r}; did you mean {' or '.join(near)}?")
     return MaskletError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
 
 
 def missing_file_error(path: object) -> MaskletError:
-    """An address that was given for a file is not repeated, since it may hold a password."""
+    """Return the error for a path that doesn't exist. A URL is not quoted, since it may hold a password."""
     if re.match(r"[A-Za-z][\w+.-]+:[/\\]", str(path)):
         return MaskletError("an address cannot be used here: only run takes one, as its one input")
     return MaskletError(f"{path} does not exist")
@@ -29,9 +32,10 @@ def missing_file_error(path: object) -> MaskletError:
 
 @contextmanager
 def file_errors_explained() -> Iterator[None]:
-    """Raise what the file system refuses, as on a full or a read-only disk, as a `MaskletError`.
+    """Raise file system errors, as of a full or a read-only disk, as `MaskletError`.
 
-    It decorates the public functions. A network's error, as from a caller's own source of frames, passes.
+    The public functions are decorated with this. Network errors, as from a caller's own source of frames,
+    pass through unchanged.
     """
     try:
         yield
@@ -44,16 +48,15 @@ def file_errors_explained() -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """As one line for a user."""
+    """Return any exception as one line for a user."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    return (
-        str(error)
-        if isinstance(error, MaskletError | OSError)
-        else f"{type(error).__name__}: {first_line(error)}"
-    )
+    if isinstance(error, MaskletError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def first_line(error: BaseException) -> str:
-    """The start of a library's message, to quote in one of ours."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+    """Return the first line of an exception's message, to quote in one of ours, or else its type's name."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

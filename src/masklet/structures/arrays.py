@@ -6,6 +6,4 @@ import numpy as np
 from numpy.typing import NDArray
 
 FloatArray = NDArray[np.floating[Any]]
-
-
 BoolArray = NDArray[np.bool_]

@@ -1,4 +1,4 @@
-"""Boxes as (x0, y0, x1, y1), and their geometry."""
+"""Boxes are (x0, y0, x1, y1) in pixels. This module holds their type and geometry."""
 
 import numpy as np
 
@@ -9,14 +9,14 @@ Box = tuple[int, int, int, int]
 
 
 def expand_box(box: Box, x_pixels: float, y_pixels: float, height: int, width: int) -> Box:
-    """The box with a margin on each side, clipped to a frame of the given size."""
+    """Return the box with a margin on each side, clipped to a frame of the given size."""
     x, y = round(x_pixels), round(y_pixels)
     return max(box[0] - x, 0), max(box[1] - y, 0), min(box[2] + x, width), min(box[3] + y, height)
 
 
 def box_ious(boxes: FloatArray, others: FloatArray) -> FloatArray:
-    """Intersection over union of (n, 4) boxes with (m, 4) others, as (n, m)."""
+    """Return the (n, m) IoUs of (n, 4) boxes with (m, 4) others, all as x0, y0, x1, y1."""
     a, b = boxes[:, None], others[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    intersections = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
     areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    return shared / np.maximum(areas - shared, 1e-9)
+    return intersections / np.maximum(areas - intersections, 1e-9)

@@ -1,4 +1,4 @@
-"""Building `Tracks` in memory from loose masks."""
+"""Build `Tracks` in memory from the masks that a file's reader collects."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ MAX_FRAMES = 10_000_000
 
 
 def even_times(num_frames: int) -> NDArray[np.float64]:
-    """Annotation files hold no times."""
+    """Return timestamps in seconds at `DEFAULT_FPS`, for annotation files, which hold none."""
     if not 0 <= num_frames <= MAX_FRAMES:
         raise ValueError(f"{num_frames:,} frames are outside the limit of {MAX_FRAMES:,}")
     return np.arange(num_frames) / DEFAULT_FPS
@@ -25,7 +25,10 @@ def even_times(num_frames: int) -> NDArray[np.float64]:
 
 @dataclass
 class TrackBuilder:
-    """A track as a reader collects it. Its `id` is kept if it is a whole number that no earlier draft has."""
+    """A mutable track, in which a reader collects masks by frame index.
+
+    Its `id` is kept if it is a whole number that no earlier builder has. `scores` are by class.
+    """
 
     id: Any
     scores: dict[str, float]
@@ -34,7 +37,7 @@ class TrackBuilder:
     area: float | None = None
 
     def add(self, frame: int, mask: Rle | None) -> None:
-        """A second mask in a frame is another part of the same object."""
+        """Add a mask, unless it is None. A second mask in a frame is merged with the first."""
         if mask is not None:
             self.masks[frame] = Rle.union([self.masks[frame], mask]) if frame in self.masks else mask
 
@@ -45,23 +48,34 @@ def build_tracks(
     builders: Iterable[TrackBuilder],
     ignore: Iterable[tuple[int, Rle]] = (),
 ) -> Tracks:
+    """Return `Tracks` that hold their masks in memory. `ignore` lists ignore regions as (frame, mask)."""
     builders = list(builders)
-    wanted = {builder.id for builder in builders}
-    spare = (id for id in count(1) if id not in wanted)
+    requested_ids = {builder.id for builder in builders}
+    spare_ids = (id for id in count(1) if id not in requested_ids)
     tracks: dict[int, Track] = {}
     rows = [MaskRow(frame, None, mask) for frame, mask in ignore]
     for builder in builders:
-        whole = isinstance(builder.id, int | float) and builder.id % 1 == 0
-        id = int(builder.id) if whole and builder.id not in tracks else next(spare)
+        is_integer = isinstance(builder.id, int | float) and builder.id % 1 == 0
+        id = int(builder.id) if is_integer and builder.id not in tracks else next(spare_ids)
         label = max(builder.scores, key=builder.scores.__getitem__)
-        score, masks = builder.scores[label], builder.masks
-        extent = min(masks, default=0), max(masks, default=-1), len(masks)
+        score = builder.scores[label]
         tracks[id] = Track(
-            id, label, score, *extent, builder.scores, builder.scores, builder.crowd, builder.area
+            id=id,
+            label=label,
+            confidence=score,
+            first_frame=min(builder.masks, default=0),
+            last_frame=max(builder.masks, default=-1),
+            num_frames=len(builder.masks),
+            scores=builder.scores,
+            benchmark_scores=builder.scores,
+            crowd=builder.crowd,
+            area=builder.area,
         )
-        rows += [MaskRow(frame, id, mask, score) for frame, mask in masks.items()]
+        rows += [MaskRow(frame, id, mask, score) for frame, mask in builder.masks.items()]
     rows.sort(key=attrgetter("frame"))
     frames = [row.frame for row in rows]
-    return Tracks(
-        video, classes, tracks.values(), lambda a, b: rows[bisect_left(frames, a) : bisect_left(frames, b)]
-    )
+
+    def read(start: int, stop: int) -> list[MaskRow]:
+        return rows[bisect_left(frames, start) : bisect_left(frames, stop)]
+
+    return Tracks(video, classes, tracks.values(), read)

@@ -1,4 +1,4 @@
-"""Binary masks: `Mask` to compute with, and COCO's run-length encoding, `Rle`, at rest."""
+"""Binary masks come in two forms: `Mask` to compute with, and COCO's run-length encoding, `Rle`, to store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +14,19 @@ from pycocotools import mask as coco
 from masklet.structures.arrays import BoolArray
 from masklet.structures.boxes import Box, expand_box
 
+_TRUNCATION_MARGIN_PIXELS = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """The pixels inside a mask's tight box, so that its cost doesn't grow with the frame."""
+    """A binary mask, held as the pixels in its tight box so that its cost doesn't grow with the frame.
+
+    Attributes:
+        patch: The pixels in the box, as a bool array of shape (box height, box width).
+        x: The frame column of the patch's left edge.
+        y: The frame row of the patch's top edge.
+        frame_shape: The frame's (height, width).
+    """
 
     patch: BoolArray
     x: int
@@ -26,17 +35,18 @@ class Mask:
 
     @classmethod
     def from_patch(cls, patch: BoolArray, x: int, y: int, frame_shape: tuple[int, int]) -> "Mask":
-        """From any part of the frame, whose top left corner is at (x, y)."""
+        """Make a mask from a bool array over any part of the frame, whose top left corner is at (x, y)."""
         left, top, width, height = cv2.boundingRect(np.ascontiguousarray(patch).view(np.uint8))
         return cls(patch[top : top + height, left : left + width].copy(), x + left, y + top, frame_shape)
 
     @classmethod
     def from_array(cls, array: NDArray[Any]) -> "Mask":
-        """From a whole frame of shape (height, width), in which all but zero is inside."""
+        """Make a mask from a whole frame of shape (height, width), in which nonzero is foreground."""
         return cls.from_patch(np.asarray(array, bool), 0, 0, (array.shape[0], array.shape[1]))
 
     @classmethod
     def union(cls, masks: Sequence["Mask"]) -> "Mask":
+        """Return the union of one or more masks of the same frame."""
         boxes = np.array([mask.box for mask in masks if mask.area] or [masks[0].box])
         box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
         return cls(np.any([mask.within(box) for mask in masks], 0), box[0], box[1], masks[0].frame_shape)
@@ -46,17 +56,19 @@ class Mask:
 
     @property
     def box(self) -> Box:
+        """The tight box (x0, y0, x1, y1) in pixels. x1 and y1 lie just outside the mask."""
         return self.x, self.y, self.x + self.patch.shape[1], self.y + self.patch.shape[0]
 
     @cached_property
     def area(self) -> int:
+        """The number of foreground pixels."""
         return int(np.count_nonzero(self.patch))
 
     @property
     def is_truncated(self) -> bool:
-        """Whether it reaches the frame's edge, so that there may be more of the object."""
+        """Whether the mask is within 2 pixels of the frame's edge, so that the object may be cut off."""
         x0, y0, x1, y1 = self.box
-        return min(x0, y0, self.frame_shape[1] - x1, self.frame_shape[0] - y1) <= 2
+        return min(x0, y0, self.frame_shape[1] - x1, self.frame_shape[0] - y1) <= _TRUNCATION_MARGIN_PIXELS
 
     @property
     def centroid(self) -> tuple[float, float]:
@@ -71,69 +83,81 @@ class Mask:
         return expand_box(self.box, 0.1 * width, 0.1 * height, *self.frame_shape)
 
     def main_box(self, share: float = 0.15) -> Box:
-        """The box around the parts that have at least this share of the largest one's area."""
+        """Return the box around the connected components with at least `share` of the largest one's area."""
         if not self.area:
             return self.box
-        _, _, parts, _ = cv2.connectedComponentsWithStats(self.patch.view(np.uint8))
-        x, y, width, height, areas = parts[1:].T
+        _, _, stats, _ = cv2.connectedComponentsWithStats(self.patch.view(np.uint8))
+        x, y, width, height, areas = stats[1:].T  # the first component is the background
         kept = areas >= share * areas.max()
-        box = x[kept].min(), y[kept].min(), (x + width)[kept].max(), (y + height)[kept].max()
-        return self.x + int(box[0]), self.y + int(box[1]), self.x + int(box[2]), self.y + int(box[3])
+        x0, y0, x1, y1 = x[kept].min(), y[kept].min(), (x + width)[kept].max(), (y + height)[kept].max()
+        return self.x + int(x0), self.y + int(y0), self.x + int(x1), self.y + int(y1)
 
     def within(self, box: Box) -> BoolArray:
-        """The mask's pixels in another box, as an array of that box's size."""
+        """Return the mask's pixels in any box, as a bool array of shape (box height, box width)."""
         pixels = np.zeros((box[3] - box[1], box[2] - box[0]), bool)
-        if shared := _shared_box(self.box, box):
+        if shared := _box_intersection(self.box, box):
             pixels[_slices(shared, box)] = self.patch[_slices(shared, self.box)]
         return pixels
 
     def to_array(self) -> BoolArray:
+        """Return the whole frame as a bool array of shape (height, width)."""
         return self.within((0, 0, self.frame_shape[1], self.frame_shape[0]))
 
     def intersection(self, other: "Mask") -> int:
-        if not (shared := _shared_box(self.box, other.box)):
+        """Return the number of pixels that are in both masks."""
+        if not (shared := _box_intersection(self.box, other.box)):
             return 0
         both = self.patch[_slices(shared, self.box)] & other.patch[_slices(shared, other.box)]
         return int(np.count_nonzero(both))
 
     def iou(self, other: "Mask") -> float:
+        """Return the intersection over union with another mask, or 0 if both are empty."""
         shared = self.intersection(other)
         return shared / (self.area + other.area - shared) if shared else 0.0
 
     def without(self, other: "Mask") -> "Mask":
+        """Return this mask minus the pixels of another."""
         if not self.intersection(other):
             return self
         return Mask.from_patch(self.patch & ~other.within(self.box), self.x, self.y, self.frame_shape)
 
     def dilated(self, pixels: float) -> "Mask":
-        """With all of the frame that lies within this distance of it."""
+        """Return the mask grown by a Euclidean distance in pixels, clipped to the frame."""
         box = expand_box(self.box, pixels + 1, pixels + 1, *self.frame_shape)
         distances = cv2.distanceTransform((~self.within(box)).view(np.uint8), cv2.DIST_L2, 5)
         return Mask.from_patch(distances <= pixels, box[0], box[1], self.frame_shape)
 
     def resized(self, frame_shape: tuple[int, int]) -> "Mask":
-        """The same part of a frame that has another number of pixels."""
+        """Return the mask scaled to a frame of another (height, width)."""
         if frame_shape == self.frame_shape or not self.area:
             return replace(self, frame_shape=frame_shape)
         scale = np.divide(frame_shape, self.frame_shape)[::-1]
         low, high = np.reshape(self.box, (2, 2)) * scale
-        (x0, y0), (x1, y1) = np.floor(low).astype(int).tolist(), np.minimum(np.ceil(high), frame_shape[::-1])
+        x0, y0 = np.floor(low).astype(int).tolist()
+        x1, y1 = np.minimum(np.ceil(high), frame_shape[::-1])
         to_new = np.column_stack([np.diag(scale), low + scale / 2 - 0.5 - (x0, y0)])
         patch = cv2.warpAffine(255 * self.patch.view(np.uint8), to_new, (int(x1) - x0, int(y1) - y0))
         return Mask.from_patch(patch > 127, x0, y0, frame_shape)
 
     def encode(self) -> "Rle":
+        """Return the mask's run-length encoding, without building the whole frame."""
         height, width = self.frame_shape
         columns = np.pad(self.patch.T, ((0, 0), (1, 1)))
         x, y = np.nonzero(columns[:, 1:] != columns[:, :-1])
-        edges, times = np.unique((x + self.x) * height + y + self.y, return_counts=True)
-        edges = edges[(times == 1) & (edges < height * width)]  # a run may go on into the next column
+        edges, occurrences = np.unique((x + self.x) * height + y + self.y, return_counts=True)
+        edges = edges[(occurrences == 1) & (edges < height * width)]  # a run may go on into the next column
         return Rle.from_runs(np.diff(edges, prepend=0, append=height * width), height, width)
 
 
 @dataclass(frozen=True, slots=True)
 class Rle:
-    """A mask as COCO's compressed string of run lengths, column by column."""
+    """A binary mask in COCO's compressed run-length encoding, which runs column by column.
+
+    Attributes:
+        counts: The compressed string of run lengths.
+        height: The frame's height in pixels.
+        width: The frame's width in pixels.
+    """
 
     counts: str
     height: int
@@ -141,17 +165,17 @@ class Rle:
 
     @classmethod
     def from_runs(cls, runs: Sequence[int] | NDArray[Any], height: int, width: int) -> "Rle":
-        """From the lengths of alternating runs, the first of them outside the mask."""
+        """Encode the lengths of alternating runs, the first of which is background."""
         return cls.from_coco(coco.frPyObjects({"counts": runs, "size": [height, width]}, height, width))
 
     @classmethod
     def from_coco(cls, encoded: dict[str, Any]) -> "Rle":
-        """From what pycocotools returns."""
+        """Wrap an RLE that pycocotools returned: a dict of `size` and of `counts` as bytes."""
         return cls(encoded["counts"].decode(), int(encoded["size"][0]), int(encoded["size"][1]))
 
     @classmethod
     def from_box(cls, x0: float, y0: float, x1: float, y1: float, height: int, width: int) -> "Rle | None":
-        """All of a box that lies within the frame, if any does."""
+        """Return the mask that fills a box in pixels, or None if no part of the box is in the frame."""
         left, top, right, bottom = np.rint([x0, y0, x1, y1]).clip(0, [width, height] * 2).astype(int).tolist()
         if left >= right or top >= bottom:
             return None
@@ -160,14 +184,16 @@ class Rle:
     @staticmethod
     @lru_cache(maxsize=16)
     def empty(height: int, width: int) -> "Rle":
+        """Return a mask with no foreground."""
         return Rle.from_runs([height * width], height, width)
 
     @classmethod
     def union(cls, masks: Sequence["Rle"]) -> "Rle":
+        """Return the union of one or more masks of the same size."""
         return masks[0] if len(masks) == 1 else cls.from_coco(coco.merge([mask.to_coco() for mask in masks]))
 
     def to_coco(self) -> dict[str, Any]:
-        """As pycocotools and COCO's JSON files have it."""
+        """Return the dict of `size` and `counts` that pycocotools and COCO's JSON files use."""
         return {"size": [self.height, self.width], "counts": self.counts}
 
     def __repr__(self) -> str:
@@ -175,30 +201,36 @@ class Rle:
 
     @property
     def area(self) -> int:
+        """The number of foreground pixels."""
         return int(coco.area(self.to_coco()))
 
     def iou(self, other: "Rle | None") -> float:
+        """Return the intersection over union with another mask, or 0 if that is None."""
         return float(coco.iou([self.to_coco()], [other.to_coco()], [False])[0, 0]) if other else 0.0
 
     def runs(self) -> NDArray[np.int32]:
-        """The lengths that `from_runs` takes."""
+        """Return the lengths of the alternating runs, as `from_runs` takes them."""
         return run_lengths([self.counts])[0]
 
     def decode(self) -> Mask:
+        """Return the pixels in the mask's tight box, without building the whole frame."""
         runs = self.runs()
-        runs = runs[: len(runs) // 2 * 2]  # without the last run, if it is outside
-        left, runs[:1] = np.divmod(runs[:1], self.height)
+        runs = runs[: len(runs) // 2 * 2]  # without the last run, if it is background
+        left, runs[:1] = np.divmod(runs[:1], self.height)  # skip the empty columns on the left
         flat = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
         columns = np.pad(flat, (0, -len(flat) % self.height)).reshape(-1, self.height)
         return Mask.from_patch(columns.T, int(left.sum()), 0, (self.height, self.width))
 
     def to_array(self) -> BoolArray:
-        """The whole frame, of shape (height, width)."""
+        """Return the whole frame as a bool array of shape (height, width)."""
         return self.decode().to_array()
 
 
 def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.intp], BoolArray]:
-    """Decompress many RLE strings at once: all their runs, where each one's start, and which are inside.
+    """Decompress many RLE strings at once.
+
+    Return all their run lengths end to end, the index of each string's first run, and whether each run is
+    foreground.
 
     A value is written in 5-bit groups, lowest first, plus 32 where another follows and plus 48 to print.
     From a string's fourth on, a value is its run's difference from the run two before.
@@ -207,44 +239,47 @@ def run_lengths(counts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.in
     string_ends = np.fromiter(accumulate(map(len, counts)), np.intp) - 1
     if not all(counts) or groups.max() > 63 or groups[string_ends].max() > 31:
         raise ValueError("not compressed RLE")
-    goes_on = groups > 31
-    firsts = np.flatnonzero(np.append(True, ~goes_on[:-1]))
-    # Each group takes in the one after it, then the two after those, then the four. The last holds the sign.
+    continues = groups > 31
+    first_groups = np.flatnonzero(np.append(True, ~continues[:-1]))
+    # Join groups by doubling: each adds the next one, then the next two, then four. The last holds the sign.
     values = ((groups & 31).view(np.int8) - ((groups & 48 == 16).view(np.int8) << 5)).astype(np.int32)
     for reach in (1, 2, 4):
-        values[:-reach] += (values[reach:] << 5 * reach) * goes_on[: len(values[reach:])]
-        goes_on = goes_on[:-reach] & goes_on[reach:]
-    if goes_on.any():
+        values[:-reach] += (values[reach:] << 5 * reach) * continues[: len(values[reach:])]
+        continues = continues[:-reach] & continues[reach:]
+    if continues.any():
         raise ValueError("not compressed RLE")
-    values = values.take(firsts)
+    values = values.take(first_groups)
 
-    stops = np.searchsorted(firsts, string_ends, "right")
+    stops = np.searchsorted(first_groups, string_ends, "right")
     starts = np.concatenate([[0], stops[:-1]])
-    # Sum every other value, afresh from each string's first three.
-    fresh = np.zeros(len(values), bool)
-    fresh[np.minimum(starts[:, None] + (0, 1, 2), stops[:, None] - 1)] = True
+    # Undo the differences by a cumulative sum of every other value, restarted at each string's first three.
+    is_absolute = np.zeros(len(values), bool)
+    is_absolute[np.minimum(starts[:, None] + (0, 1, 2), stops[:, None] - 1)] = True
     for parity in (0, 1):
-        lane, restarts = values[parity::2], np.flatnonzero(fresh[parity::2])
+        lane = values[parity::2]
+        restarts = np.flatnonzero(is_absolute[parity::2])
         if len(restarts):
             lane[restarts[1:]] -= np.add.reduceat(lane, restarts, dtype=np.int32)[:-1]
             np.add.accumulate(lane, dtype=np.int32, out=lane)
-    inside = np.repeat(starts % 2 == 1, stops - starts)
-    inside[1::2] ^= True
-    return values, starts, inside
+    is_foreground = np.repeat(starts % 2 == 1, stops - starts)
+    is_foreground[1::2] ^= True
+    return values, starts, is_foreground
 
 
 class BadMaskError(ValueError):
+    """A mask's RLE is malformed. `position` is its index among the masks that were checked."""
+
     def __init__(self, position: int, message: str) -> None:
         super().__init__(message)
         self.position = position
 
 
 def checked_areas(masks: Sequence[Rle]) -> list[int]:
-    """Each mask's area, all at once. Raises `BadMaskError` for the first whose counts are malformed."""
+    """Validate many masks at once, and return their areas. Raise `BadMaskError` for the first bad one."""
     if not masks:
         return []
     try:
-        runs, starts, inside = run_lengths([mask.counts for mask in masks])
+        runs, starts, is_foreground = run_lengths([mask.counts for mask in masks])
     except ValueError as error:
         if len(masks) == 1:
             raise BadMaskError(0, "the mask's counts are not COCO's compressed RLE") from error
@@ -257,17 +292,17 @@ def checked_areas(masks: Sequence[Rle]) -> list[int]:
     totals = np.array([mask.height * mask.width for mask in masks])
     wrong = np.add.reduceat(runs.view(np.uint32), starts, dtype=np.int64) != totals  # a negative run is huge
     if wrong.any():
-        mask = masks[wrong.argmax()]
-        raise BadMaskError(
-            int(wrong.argmax()), f"the mask's run lengths don't add up to {mask.width}×{mask.height}"
-        )
-    return np.add.reduceat(runs * inside, starts, dtype=np.int32).tolist()
+        position = int(wrong.argmax())
+        mask = masks[position]
+        raise BadMaskError(position, f"the mask's run lengths don't add up to {mask.width}×{mask.height}")
+    return np.add.reduceat(runs * is_foreground, starts, dtype=np.int32).tolist()
 
 
-def _shared_box(a: Box, b: Box) -> Box | None:
+def _box_intersection(a: Box, b: Box) -> Box | None:
     x0, y0, x1, y1 = max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
 
 
 def _slices(inner: Box, outer: Box) -> tuple[slice, slice]:
+    """Return the rows and columns that the inner box takes up in an array over the outer box."""
     return slice(inner[1] - outer[1], inner[3] - outer[1]), slice(inner[0] - outer[0], inner[2] - outer[0])

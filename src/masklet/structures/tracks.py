@@ -1,4 +1,4 @@
-"""`Tracks`: the objects of one video, whether a method found them or a file of annotations lists them."""
+"""`Tracks` holds the objects of one video, whether a tracker found them or an annotation file lists them."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,110 +20,126 @@ if TYPE_CHECKING:
     import supervision
 
 DEFAULT_FPS = 24
-"""The rate of frames that bring no times of their own."""
+"""The frame rate assumed for frames that have no timestamps."""
 
 NO_CLASS = "object"
 """The label of every track from a format without classes."""
 
+_MIN_BENCHMARK_SCORE = 1e-4
+
 
 class Origin(StrEnum):
-    """Where a mask came from."""
+    """An origin says how a mask was produced."""
 
     DETECTED = "detected"
     """The detector saw the object in this frame."""
     FILLED = "filled"
-    """The detector missed it. The segmenter found it where the neighbouring frame led."""
+    """The detector missed the object, and the segmenter found it from the neighbouring frame."""
     PROPAGATED = "propagated"
-    """The detector didn't look at this frame. The mask follows from the keyframes around it."""
+    """The detector didn't run on this frame. The mask was propagated from the keyframes around it."""
     FOLLOWED = "followed"
     """The user drew a box around the object, here or in another frame, and the segmenter followed it."""
     IMPORTED = "imported"
-    """A file of annotations or of another tool's results."""
+    """The mask was read from an annotation file or from another tool's results."""
 
 
 @dataclass(frozen=True, eq=False)
 class VideoInfo:
-    """The video that tracks belong to. Its size is the upright one, which every mask has."""
+    """A description of the video that tracks belong to. Its size is the upright one, which every mask has."""
 
     name: str
+    """The name by which the video is exported, and paired with its ground truth."""
     height: int
+    """The frame height in pixels."""
     width: int
+    """The frame width in pixels."""
     times: NDArray[np.float64] = field(repr=False)
-    """Each frame's time in seconds, from the first frame."""
+    """Each frame's timestamp in seconds from the first frame, of shape (num_frames,)."""
     frame_names: Sequence[str] | None = field(default=None, repr=False)
-    """Each frame's file name, if the video is a folder of pictures."""
+    """Each frame's file name, if the video is a folder of images."""
     source: Path | None = None
+    """The video file or the folder of images, if it is known."""
     fingerprint: str | None = field(default=None, repr=False)
+    """A digest that identifies the source, if it is known."""
     frame_numbers: Sequence[int] | None = field(default=None, repr=False)
     """Each frame's number in the source, if these are only some of its frames."""
     open_ended: bool = False
-    """The file gave no length, so the frames stop at the last mask."""
+    """Whether the annotation file gave no length, so that the frames stop at the last mask."""
     own_times: bool = False
-    """Its times are those of the source file, whose sound therefore fits them."""
+    """Whether `times` are the source file's own timestamps, so that its audio is in sync with them."""
 
     @property
     def num_frames(self) -> int:
+        """The number of frames, with or without masks."""
         return len(self.times)
 
     @property
     def counts_from_one(self) -> bool:
-        """Whether its first frame's file is number 1, as in MOTSChallenge."""
+        """Whether the first frame's file is number 1, as in MOTSChallenge."""
         return self.frame_stem(0).lstrip("0") == "1"
 
     def describe(self) -> str:
+        """Return the length and size as text, such as "90 frames of 640×360"."""
         return f"{self.num_frames} frames of {self.width}×{self.height}"
 
     def frame_number(self, index: int) -> int:
+        """Return the number in the source of the frame at this index."""
         return self.frame_numbers[index] if self.frame_numbers else index
 
     def frame_index(self, number: int) -> int | None:
-        """Of the source's frame with that number, if it is among these."""
+        """Return the index of the source's frame with this number, or None if it is not among these."""
         index = bisect_left(self.frame_numbers, number) if self.frame_numbers else number
         return index if index < self.num_frames and self.frame_number(index) == number else None
 
     def frame_stem(self, index: int) -> str:
-        """What exports call a frame: its own file's stem, or else its number."""
+        """Return the name that exports give a frame: its own file's stem, or else its number."""
         return Path(self.frame_names[index]).stem if self.frame_names else f"{self.frame_number(index):05d}"
 
 
 @dataclass(frozen=True)
 class Track:
-    """One object, from its first frame to its last."""
+    """A track describes one object, from its first frame to its last. `Tracks.frames` gives its masks."""
 
     id: int
+    """The object's id, which is unique in its video."""
     label: str
+    """The name of the object's class."""
     confidence: float
-    """How sure the method is that this is an object, in [0, 1], whatever the video's length."""
+    """The tracker's confidence that this is an object, in [0, 1], whatever the video's length."""
     first_frame: int
+    """The index of the first frame in which the object has a mask."""
     last_frame: int
+    """The index of the last frame in which the object has a mask."""
     num_frames: int
-    """The number of frames in which it has a mask."""
+    """The number of frames in which the object has a mask."""
     scores: Mapping[str, float] = field(repr=False, hash=False)
     """Each class's score, averaged over the track. `label` has the highest."""
     benchmark_scores: Mapping[str, float] = field(repr=False, hash=False)
-    """The classes under which a YouTube-VIS submission lists it, with its score for each."""
+    """The classes under which a YouTube-VIS submission lists the track, with its score for each."""
     crowd: bool = False
-    """In ground truth: many objects under one mask."""
+    """Whether one mask covers many objects. This applies to ground truth."""
     area: float | None = field(default=None, repr=False)
-    """In ground truth: the mean area that the file states, which decides its size class in AP."""
+    """The mean area in pixels that a ground truth file states, which decides the size range in AP."""
     corrected: bool = field(default=False, repr=False)
-    """A user has merged, split or relabelled it."""
+    """Whether a user has merged, split or relabelled the track."""
 
     @property
     def saliency(self) -> float:
-        """UnOVOST's rank of a track: the sum of its confidence over its frames."""
+        """The score by which UnOVOST ranks a track: the sum of its confidence over its frames."""
         return self.confidence * self.num_frames
 
 
 def length_weighted(scores: Mapping[str, float], share_of_frames: float) -> dict[str, float]:
-    """The 2019 winner's benchmark scores: absent frames count as 0, and all above 0.0001 are listed."""
-    return {
-        label: weighted for label, score in scores.items() if (weighted := score * share_of_frames) > 1e-4
-    }
+    """Return a track's benchmark scores by class, as the winner of YouTube-VIS 2019 computes them.
+
+    Frames without the object count as 0, and every class that scores above 0.0001 is listed.
+    """
+    weighted = {label: score * share_of_frames for label, score in scores.items()}
+    return {label: score for label, score in weighted.items() if score > _MIN_BENCHMARK_SCORE}
 
 
 class MaskRow(NamedTuple):
-    """One mask, as readers supply it. With no track, it is a region that scoring ignores."""
+    """One mask of one frame, as readers supply it. With no track, it is an ignore region."""
 
     frame: int
     track: int | None
@@ -134,22 +150,28 @@ class MaskRow(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Frame:
-    """The objects in one frame, as columns of equal length in order of id. Masks may overlap."""
+    """A frame holds its objects as columns of equal length, in order of id. Masks may overlap."""
 
     video: VideoInfo
+    """The video that the frame belongs to."""
     classes: tuple[str, ...]
+    """All the labels that a track could have had."""
     index: int
-    """Its place among the frames that were tracked."""
+    """The frame's position among the frames that were tracked."""
     number: int
-    """Its place in the source. The two differ after a `start`, or where live frames were skipped."""
+    """The frame's position in the source. It differs from `index` after a `start` or skipped live frames."""
     time: float
-    """Seconds since the source's first frame."""
+    """The timestamp in seconds since the source's first frame."""
     tracks: tuple[Track, ...]
+    """Each object's track."""
     masks: tuple[Rle, ...]
+    """Each object's mask."""
     scores: tuple[float, ...]
+    """Each mask's own score in this frame."""
     origins: tuple[Origin, ...]
+    """How each mask was produced."""
     ignore: tuple[Rle, ...] = ()
-    """In ground truth: regions where predictions are neither right nor wrong."""
+    """The ground truth's ignore regions, where predictions are neither right nor wrong."""
 
     def __post_init__(self) -> None:
         if not len(self.tracks) == len(self.masks) == len(self.scores) == len(self.origins):
@@ -163,19 +185,24 @@ class Frame:
 
     @property
     def ids(self) -> tuple[int, ...]:
+        """Each object's track id."""
         return tuple(track.id for track in self.tracks)
 
     @property
     def boxes(self) -> NDArray[np.float32]:
-        """(n, 4): x0, y0, x1, y1 in pixels. x1 and y1 lie just outside the mask."""
+        """The masks' boxes, of shape (n, 4): x0, y0, x1, y1 in pixels. x1 and y1 lie just outside a mask."""
         boxes = coco.toBbox([mask.to_coco() for mask in self.masks]).reshape(-1, 4).astype(np.float32)
         boxes[:, 2:] += boxes[:, :2]
         return boxes
 
     def disjoint(self) -> "Frame":
-        """The frame with each shared pixel left to the more confident track. Objects left with none are gone.
+        """Return the frame without overlaps: each shared pixel goes to the more confident track.
 
-        A mask's own score would hand the pixels back and forth from frame to frame.
+        Objects left with no pixels are dropped. The track's confidence decides because a mask's own score
+        would hand the pixels back and forth from frame to frame.
+
+        Returns:
+            A new frame, or this very one if no masks overlap.
         """
         encoded = [mask.to_coco() for mask in self.masks]
         if len(self) < 2 or coco.area(coco.merge(encoded)) == sum(map(coco.area, encoded)):
@@ -195,7 +222,11 @@ class Frame:
         )
 
     def to_supervision(self) -> "supervision.Detections":
-        """The frame as the `supervision` package has it, which must be installed."""
+        """Convert the frame for the `supervision` package, which must be installed.
+
+        Returns:
+            Detections with boxes, (n, height, width) masks, and each track's confidence, class and id.
+        """
         import supervision
 
         masks = np.array([mask.to_array() for mask in self.masks], bool)
@@ -210,10 +241,15 @@ class Frame:
 
 
 class Tracks:
-    """A small table of tracks, whose masks are read only as `frames` is iterated.
+    """The objects of one video: a small table of tracks, whose masks are read as `frames` is iterated.
 
-    Iterating gives each `Track` in order of id, and `tracks[id]` gives one. `classes` are all the labels
-    that a track could have had. `read(start, stop)` yields the rows of those frames, in order of frame.
+    Iterating gives each `Track` in order of id, and `tracks[id]` gives one.
+
+    Args:
+        video: The video that the tracks belong to.
+        classes: All the labels that a track could have had.
+        tracks: The tracks, in any order.
+        read: `read(start, stop)` yields the mask rows of those frames, in order of frame.
     """
 
     def __init__(
@@ -241,13 +277,21 @@ class Tracks:
         return f"Tracks({self.video.name!r}, tracks={len(self)}, frames={self.video.num_frames})"
 
     def select(self, ids: Collection[int]) -> "Tracks":
-        """The same video with only these tracks."""
-        if lacking := [id for id in ids if id not in self._tracks]:
-            raise MaskletError(f"{self.video.name} has no track {lacking[0]}")
+        """Return the same video with only the tracks that have these ids.
+
+        Raises:
+            MaskletError: An id belongs to no track.
+        """
+        if missing := [id for id in ids if id not in self._tracks]:
+            raise MaskletError(f"{self.video.name} has no track {missing[0]}")
         return self.with_tracks(self.classes, (self[id] for id in ids))
 
     def sample(self, indices: Sequence[int]) -> "Tracks":
-        """A shorter video of only these frames, in rising order, with the tracks that show in them."""
+        """Return a shorter video of only some frames, with the tracks that are visible in them.
+
+        Args:
+            indices: The indices of the frames to keep, in ascending order.
+        """
         video = replace(
             self.video,
             times=self.video.times[list(indices)],
@@ -256,29 +300,32 @@ class Tracks:
         )
 
         def read(start: int, stop: int) -> Iterator[MaskRow]:
-            for place, index in enumerate(indices[start:stop], start):
-                yield from (row._replace(frame=place) for row in self._read(index, index + 1))
+            for new_index, index in enumerate(indices[start:stop], start):
+                yield from (row._replace(frame=new_index) for row in self._read(index, index + 1))
 
-        shown: dict[int | None, list[int]] = {}
+        frames_by_track: dict[int | None, list[int]] = {}
         for row in read(0, len(indices)):
-            shown.setdefault(row.track, []).append(row.frame)
+            frames_by_track.setdefault(row.track, []).append(row.frame)
         tracks = (
             replace(track, first_frame=frames[0], last_frame=frames[-1], num_frames=len(frames))
             for track in self
-            if (frames := shown.get(track.id))
+            if (frames := frames_by_track.get(track.id))
         )
         return Tracks(video, self.classes, tracks, read)
 
     def with_video(self, video: VideoInfo) -> "Tracks":
-        """The same tracks, told more about their video."""
+        """Return the same tracks and masks with another description of their video."""
         return Tracks(video, self.classes, self, self._read)
 
     def with_tracks(self, classes: Sequence[str], tracks: Iterable[Track]) -> "Tracks":
-        """The same masks under another table, whose ids are among these."""
+        """Return the same masks under other classes and tracks, whose ids must be among the present ones."""
         return Tracks(self.video, classes, tracks, self._read)
 
     def ignoring(self, doubtful: Callable[[MaskRow], bool]) -> "Tracks":
-        """With these masks as regions to ignore. The table still counts them, until `sample` counts anew."""
+        """Return the same tracks, with the masks that a function picks turned into ignore regions.
+
+        Each track's frame counts still include those masks, until `sample` counts anew.
+        """
 
         def read(start: int, stop: int) -> Iterator[MaskRow]:
             for row in self._read(start, stop):
@@ -287,7 +334,7 @@ class Tracks:
         return Tracks(self.video, self.classes, self, read)
 
     def masks_by_track(self) -> dict[int, dict[int, Rle]]:
-        """All masks at once: by id, then by frame."""
+        """Read all masks into memory, and return them by track id and then by frame index."""
         masks: dict[int, dict[int, Rle]] = {id: {} for id in self._tracks}
         for row in self._read(0, self.video.num_frames):
             if row.track in masks:
@@ -295,20 +342,27 @@ class Tracks:
         return masks
 
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
-        """Every frame from `start` up to but not including `stop`, empty ones too."""
+        """Yield the frames in order, empty ones too.
+
+        Args:
+            start: The index of the first frame.
+            stop: The index after the last frame, or None to go to the end.
+        """
         indices = range(self.video.num_frames)[start:stop]
         groups = groupby(self._read(indices.start, indices.stop), key=attrgetter("frame"))
-        ahead = next(groups, None)
+        next_index, next_rows = next(groups, (None, ()))
         for index in indices:
             rows = []
-            if ahead and ahead[0] == index:
-                rows, ahead = list(ahead[1]), next(groups, None)
+            if next_index == index:
+                rows = list(next_rows)
+                next_index, next_rows = next(groups, (None, ()))
             yield self._frame(index, rows)
 
     def _frame(self, index: int, rows: list[MaskRow]) -> Frame:
-        shown = sorted([row for row in rows if row.track in self._tracks], key=attrgetter("track"))
-        _, ids, masks, scores, origins = zip(*shown, strict=True) if shown else ((),) * 5
+        visible = sorted([row for row in rows if row.track in self._tracks], key=attrgetter("track"))
+        _, ids, masks, scores, origins = zip(*visible, strict=True) if visible else ((),) * 5
         ignore = tuple([row.mask for row in rows if row.track is None])
         tracks = tuple([self._tracks[id] for id in ids])
-        when = index, self.video.frame_number(index), float(self.video.times[index])
-        return Frame(self.video, self.classes, *when, tracks, masks, scores, origins, ignore)
+        number = self.video.frame_number(index)
+        time = float(self.video.times[index])
+        return Frame(self.video, self.classes, index, number, time, tracks, masks, scores, origins, ignore)

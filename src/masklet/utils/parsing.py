@@ -1,4 +1,4 @@
-"""Parsing JSON, and saying where in a file a fault lies."""
+"""Parse JSON, and say where in a file an error lies."""
 
 import json
 from array import array
@@ -11,7 +11,7 @@ from masklet.errors import MaskletError, first_line
 
 @contextmanager
 def error_context(place: object) -> Iterator[None]:
-    """Turn what malformed data raises in this block into one line that says where. Blocks nest."""
+    """Raise malformed data's errors as a one-line `MaskletError` that starts with `place`. Blocks nest."""
     try:
         yield
     except KeyError as error:
@@ -21,15 +21,16 @@ def error_context(place: object) -> Iterator[None]:
 
 
 def parse_json(data: bytes) -> Any:
+    """Parse JSON, with uncompressed RLE counts as arrays. Raise `ValueError` if it is invalid."""
     try:
-        return json.loads(data, object_hook=_packed)
+        return json.loads(data, object_hook=_pack_counts)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from error
 
 
-def _packed(item: dict[str, Any]) -> dict[str, Any]:
-    """Uncompressed RLE is most of a file, and as lists it would take ten times the memory."""
+def _pack_counts(item: dict[str, Any]) -> dict[str, Any]:
+    """Pack uncompressed RLE into an array: it is most of a file, and lists take ten times the memory."""
     if isinstance(item.get("counts"), list):
-        with suppress(TypeError, OverflowError):  # left for the reader, which knows its place
+        with suppress(TypeError, OverflowError):  # left for the reader, which can say where it is
             item["counts"] = array("I", item["counts"])
     return item

@@ -1,4 +1,4 @@
-"""Keeping a second core busy."""
+"""Run an iterator one item ahead, to keep a second core busy."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,9 @@ Item = TypeVar("Item")
 
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:
-    """Make each item on another thread, while the one before it is worked on. None of them may be None."""
-    with ThreadPoolExecutor(1) as ahead:
-        coming = ahead.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = ahead.submit(next, items, None)
+    """Yield the items, computing each on another thread while the last one is used. No item may be None."""
+    with ThreadPoolExecutor(1) as executor:
+        future = executor.submit(next, items, None)
+        while (item := future.result()) is not None:
+            future = executor.submit(next, items, None)
             yield item

@@ -1,4 +1,4 @@
-"""Importing the dependencies that would report usage, so that they don't."""
+"""Import the dependencies that report usage by default, with their telemetry off."""
 
 import os
 import sys
@@ -9,9 +9,9 @@ from masklet.errors import MaskletError
 
 
 def quiet_openvino() -> ModuleType:
-    """OpenVINO, with its own do-nothing stub in place of `openvino_telemetry`.
+    """Import OpenVINO, with its own do-nothing stub in place of `openvino_telemetry`.
 
-    It sends an event on import unless importing that package fails. Failing it needs no opt-out
+    OpenVINO sends an event on import unless importing that package fails. Making it fail needs no opt-out
     file, so the user's choice for other programs stays as it is.
     """
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -21,7 +21,7 @@ def quiet_openvino() -> ModuleType:
 
 
 def quiet_hub() -> ModuleType:
-    """The Hugging Face client, with its usage reports off even if it was imported before us."""
+    """Import the Hugging Face client, with telemetry off even if it has been imported already."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
     import huggingface_hub.errors
@@ -32,7 +32,7 @@ def quiet_hub() -> ModuleType:
 
 
 def quiet_ray() -> Any:
-    """Ray, with its usage reports off in this process and in any that it starts."""
+    """Import Ray, with telemetry off in this process and in any that it starts."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray
@@ -42,7 +42,7 @@ def quiet_ray() -> Any:
 
 
 def quiet_ray_commands() -> Any:
-    """The module of Ray's own command line, with usage reports off."""
+    """Import the module of Ray's own command line, with telemetry off."""
     quiet_ray()
     from ray.scripts import scripts
 
