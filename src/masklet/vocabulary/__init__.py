@@ -1,4 +1,4 @@
-"""Naming a track: from the detector's and the classifier's scores to the classes that the user chose."""
+"""Classify a track: map the detector's and the classifier's scores to the classes that the user chose."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from masklet.errors import unknown_name_error
 from masklet.structures.arrays import FloatArray
 from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
-from masklet.vocabulary.concepts import BIRDS, IMAGENET, KINDS, WITHIN, concept
+from masklet.vocabulary.concepts import ALTERNATIVES, BIRDS, IMAGENET, PARENTS, concept
 
 __all__ = [
     "COMPUTER_MOUSE",
@@ -20,60 +20,67 @@ __all__ = [
 ]
 
 COMPUTER_MOUSE = "computer mouse"
-"""In a list that has this, a plain mouse is the animal."""
+"""In a list of classes that has this one, a plain "mouse" is the animal."""
 
-# The classifier's probability for another kind that it takes to tie with the detector's own word.
-_TRUST = 0.1
-_TRUST_UNCHECKED = 0.3  # for a class such as person, which the classifier cannot confirm
+# The probability that the classifier must give an alternative class to tie with the detector's own label.
+_DETECTOR_PRIOR = 0.1
+_UNVERIFIABLE_DETECTOR_PRIOR = 0.3  # for a class such as person, which the classifier cannot confirm
 
 
 def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
-    """For each label that has one, the class of that name or else of that meaning: car for sedan."""
-    meanings = {concept(name): name for name in reversed(classes)}
-    both = {*labels, *classes}
-    if (
-        ("keyboard" in labels) != ("keyboard" in classes)
-        and "giant_panda" in both
-        and COMPUTER_MOUSE not in both
-    ):
-        labels = [label for label in labels if label != "mouse"]  # the computer's is not the animal
-    found = {label: label if label in classes else meanings.get(concept(label)) for label in labels}
+    """Map each label to the class of the same name, or else of the same concept, such as sedan to car.
+
+    Labels that match no class are left out.
+    """
+    class_by_concept = {concept(name): name for name in reversed(classes)}
+    all_names = {*labels, *classes}
+    # COCO, known by its keyboard, means the computer's mouse. YouTube-VIS, known by its panda, the animal.
+    one_has_keyboard = ("keyboard" in labels) != ("keyboard" in classes)
+    if one_has_keyboard and "giant_panda" in all_names and COMPUTER_MOUSE not in all_names:
+        labels = [label for label in labels if label != "mouse"]
+    found = {label: label if label in classes else class_by_concept.get(concept(label)) for label in labels}
     return {label: name for label, name in found.items() if name is not None}
 
 
 def class_names(given: str | Sequence[str] | None) -> list[str]:
-    """What a user gave for `classes`, as a list or with commas, less any blanks."""
-    return [name for name in (given.split(",") if isinstance(given, str) else given or ()) if name.strip()]
+    """Return the names that a user gave for `classes`, as a list or with commas, without blank ones."""
+    names = given.split(",") if isinstance(given, str) else given
+    return [name for name in names or () if name.strip()]
 
 
 def find_class(name: str, classes: Sequence[str]) -> str:
-    """The class that a user means by `name`, whatever its case and underscores."""
-    if not (alike := [label for label in classes if concept(label) == concept(name)]):
+    """Return the class that a user means by `name`, whatever its case and underscores, or raise an error."""
+    if not (matches := [label for label in classes if concept(label) == concept(name)]):
         raise unknown_name_error("class", name, classes)
-    return name.strip() if name.strip() in alike else alike[0]
+    return name.strip() if name.strip() in matches else matches[0]
 
 
-def _meanings(labels: Sequence[str]) -> list[str]:
+def _concepts(labels: Sequence[str]) -> list[str]:
+    """Return each label's concept. Beside a "computer mouse", a plain "mouse" is a rodent."""
     two_mice = {"mouse": "rodent", COMPUTER_MOUSE: "mouse"} if COMPUTER_MOUSE in labels else {}
     return [two_mice.get(concept(label), concept(label)) for label in labels]
 
 
 class Vocabulary:
-    """A list of classes, and how a detector with the given labels and an ImageNet classifier name them.
+    """A vocabulary is a list of classes, with the maps to it from a detector's labels and from ImageNet.
 
-    With no `name` it is COCO's, or the detector's own labels if they go beyond COCO's or `own` is set.
+    With no `name` the classes are COCO's, or the detector's own labels if those go beyond COCO's. With `own`
+    they are always the detector's. In the methods, `detected` holds a score for each of the detector's labels
+    and `classified` one for each class, as `from_imagenet` gives them.
     """
 
     def __init__(self, name: str | None, detector_labels: Sequence[str], own: bool = False) -> None:
         if name is not None and name not in VOCABULARIES:
             raise unknown_name_error("vocabulary", name, VOCABULARIES)
-        labels = _meanings(detector_labels)
+        labels = _concepts(detector_labels)
         self.name = name or "coco"
         self.classes = VOCABULARIES[self.name]
-        if own := own or (name is None and not set(labels) <= set(map(concept, COCO + COCO_UNUSED))):
+        beyond_coco = not set(labels) <= set(map(concept, COCO + COCO_UNUSED))
+        own = own or (name is None and beyond_coco)
+        if own:
             self.name = "detector"
             self.classes = tuple(dict.fromkeys(label for label in detector_labels if label != "N/A"))
-        self._columns = {meaning: column for column, meaning in enumerate(_meanings(self.classes))}
+        self._columns = {meaning: column for column, meaning in enumerate(_concepts(self.classes))}
         if name in ("ytvis2019", "ytvis2021"):  # their mouse is the animal, and COCO's the computer's
             self._columns["rodent"] = self._columns.pop("mouse")
 
@@ -83,45 +90,55 @@ class Vocabulary:
                 self._imagenet[list(indices), column] = 1
         self._classifiable = self._imagenet.sum(0) > 0
 
-        # For each label: the classes that it may be, and how much is granted to each unseen.
-        self._kinds = np.zeros((len(labels), len(self.classes)), np.float32)
-        self._priors = np.zeros_like(self._kinds)
-        self._elsewhere = np.full(len(labels), _TRUST, np.float32)
-        exact = {label: column for column, label in enumerate(self.classes) if own}  # car and sedan stay two
-        for row, (label, spelled) in enumerate(zip(labels, detector_labels, strict=True)):
-            self._add_label(row, label, exact.get(spelled, self._column(label)), set(labels))
+        # For each label: the classes that it may stand for, their priors, and the prior that it is none.
+        self._candidates = np.zeros((len(labels), len(self.classes)), np.float32)
+        self._priors = np.zeros_like(self._candidates)
+        self._no_class_priors = np.full(len(labels), _DETECTOR_PRIOR, np.float32)
+        # The detector's own labels match by spelling, so that synonyms such as car and sedan stay apart.
+        exact = {label: column for column, label in enumerate(self.classes)} if own else {}
+        for row, (label, spelling) in enumerate(zip(labels, detector_labels, strict=True)):
+            self._add_label(row, label, exact.get(spelling, self._column(label)), set(labels))
 
     def _column(self, meaning: str | None) -> int | None:
+        """Return the index of a concept's class, or else of its nearest ancestor's, or None."""
         while meaning is not None and meaning not in self._columns:
-            meaning = WITHIN.get(meaning)
+            meaning = PARENTS.get(meaning)
         return None if meaning is None else self._columns[meaning]
 
-    def _add_label(self, row: int, label: str, own: int | None, named: set[str]) -> None:
-        kinds = [kind for kind in KINDS.get(label, ()) if kind in self._columns and kind not in named]
-        self._kinds[row, [self._columns[kind] for kind in kinds]] = 1
-        if own is not None:
-            self._kinds[row, own], self._elsewhere[row] = 1, 0
-            self._priors[row, own] = _TRUST if self._classifiable[own] else _TRUST_UNCHECKED
-        elif birds := [self._columns[kind] for kind in kinds if kind in BIRDS]:
-            self._priors[row, birds] = _TRUST / len(birds)
+    def _add_label(self, row: int, label: str, column: int | None, detector_concepts: set[str]) -> None:
+        """Fill in one detector label's candidates and priors. `column` is its own class, if it has one."""
+        alternatives = [
+            name
+            for name in ALTERNATIVES.get(label, ())
+            if name in self._columns and name not in detector_concepts
+        ]
+        self._candidates[row, [self._columns[name] for name in alternatives]] = 1
+        if column is not None:
+            self._candidates[row, column] = 1
+            self._no_class_priors[row] = 0
+            self._priors[row, column] = (
+                _DETECTOR_PRIOR if self._classifiable[column] else _UNVERIFIABLE_DETECTOR_PRIOR
+            )
+        elif birds := [self._columns[name] for name in alternatives if name in BIRDS]:
+            self._priors[row, birds] = _DETECTOR_PRIOR / len(birds)
 
     def from_imagenet(self, probabilities: FloatArray) -> FloatArray:
         """Sum the classifier's 1,000 probabilities into the classes that they belong to."""
         return probabilities @ self._imagenet
 
     def from_detector(self, detected: FloatArray, classified: FloatArray) -> FloatArray:
-        """Share each label's score among its kinds, in proportion to the classifier's scores for them."""
-        weights = self._kinds * classified + self._priors
-        return detected @ (weights / (weights.sum(1) + self._elsewhere)[:, None])
+        """Share each label's score among its candidate classes, in proportion to the classifier's scores."""
+        weights = self._candidates * classified + self._priors
+        return detected @ (weights / (weights.sum(1) + self._no_class_priors)[:, None])
 
     def fuse(
         self, detected: FloatArray, classified: FloatArray, classifier_weight: float = 0.5
     ) -> FloatArray:
-        """Each class's score: the mean of the two networks', or the detector's where ImageNet lacks it."""
+        """Return each class's score: the networks' weighted mean, or the detector's if ImageNet lacks it."""
         weight = classifier_weight * self._classifiable.astype(np.float32)
         return (1 - weight) * self.from_detector(detected, classified) + weight * classified
 
     def membership(self, detected: FloatArray, classified: FloatArray) -> float:
-        """The probability that an object is of any of these classes, by whichever network says so."""
+        """Return the probability that an object is of any of these classes, by the more confident network."""
         by_detector = self.from_detector(detected, classified).sum() / max(detected.sum(), 1e-9)
         return float(min(max(by_detector, classified.max()), 1))

@@ -1,4 +1,4 @@
-"""The classes of each vocabulary, in the order and spelling of its benchmark."""
+"""List the classes of each vocabulary, in the order and spelling of its benchmark."""
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -36,4 +36,4 @@ OVIS = _names("""
 VOCABULARIES = {"coco": COCO, "ytvis2019": YTVIS_2019, "ytvis2021": YTVIS_2021, "ovis": OVIS}
 
 COCO_UNUSED = _names("N/A, street sign, hat, shoe, eye glasses, plate, mirror, window, desk, door, blender")
-"""Outputs that checkpoints with COCO's 91 original ids have, but that were never trained."""
+"""The labels that checkpoints with COCO's 91 original ids have, but were never trained on."""

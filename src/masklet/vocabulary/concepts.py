@@ -1,9 +1,9 @@
-"""What class names mean: which are the same thing, which ImageNet classes each covers, and its kinds.
+"""Relate class names across datasets: their synonyms, parent classes and ImageNet classes.
 
-A concept is a class name in lower case with spaces, after `SAME` has been applied.
+A concept is a class name in lower case with spaces, after `SYNONYMS` has been applied.
 """
 
-SAME = {
+SYNONYMS = {
     # YouTube-VIS and OVIS
     "flying disc": "frisbee",
     "motorbike": "motorcycle",
@@ -19,7 +19,7 @@ SAME = {
     "tvmonitor": "tv",
 }
 
-WITHIN = {
+PARENTS = {
     "ape": "monkey",
     "bus": "vehicle",
     "car": "vehicle",
@@ -31,25 +31,31 @@ WITHIN = {
     "parrot": "bird",
     "shark": "fish",
 }
-"""The wider concept that stands in for one that a vocabulary lacks."""
+"""The parent concept that stands in for one that a vocabulary lacks."""
 
 BIRDS = ("duck", "eagle", "owl", "parrot", "poultry")
-WILD = (
-    *("ape", "deer", "earless seal", "fish", "fox", "frog", "giant panda", "leopard", "lizard", "monkey"),
-    *("rabbit", "rodent", "shark", "snake", "squirrel", "tiger", "turtle", "whale"),
-)
+WILD_ANIMALS = (
+    "ape", "deer", "earless seal", "fish", "fox", "frog", "giant panda", "leopard", "lizard", "monkey",
+    "rabbit", "rodent", "shark", "snake", "squirrel", "tiger", "turtle", "whale",
+)  # fmt: skip
 
-KINDS = {
-    "bird": BIRDS + WILD,
+ALTERNATIVES = {
+    "bird": BIRDS + WILD_ANIMALS,
     "person": ("ape", "monkey"),
-    "monkey": ("ape",),  # from a detector that was taught them as one class
-    **dict.fromkeys(("bear", "cat", "cow", "dog", "elephant", "giraffe", "horse", "sheep", "zebra"), WILD),
-    "teddy bear": WILD,
+    "monkey": ("ape",),  # from a detector that was trained on them as one class
+    **dict.fromkeys(
+        ("bear", "cat", "cow", "dog", "elephant", "giraffe", "horse", "sheep", "zebra"), WILD_ANIMALS
+    ),
+    "teddy bear": WILD_ANIMALS,
 }
-"""What else a detector's class may be. COCO has ten animals, and gives every other one of their names."""
+"""The other concepts that a detector's label may stand for.
+
+COCO has ten animals, so a detector trained on it gives every other animal one of their names.
+"""
 
 
 def _span(first: int, last: int) -> tuple[int, ...]:
+    """Return the indices from `first` to `last`, both included."""
     return tuple(range(first, last + 1))
 
 
@@ -143,9 +149,10 @@ IMAGENET: dict[str, tuple[int, ...]] = {
     "vase": (883,),
     "wine glass": (572, 966),
 }
-"""Indices among ImageNet-1k's classes. A concept that isn't here is left to the detector alone."""
+"""Each concept's ImageNet-1k class indices. A concept that isn't here is left to the detector alone."""
 
 
 def concept(name: str) -> str:
+    """Return the canonical form of a class name: lower case, with spaces, and with synonyms resolved."""
     plain = name.strip().lower().replace("_", " ")
-    return SAME.get(plain, plain)
+    return SYNONYMS.get(plain, plain)
