@@ -1,4 +1,4 @@
-"""Reading and writing the field's file formats, each into and out of `Tracks`. One module a format."""
+"""Read the field's file formats into `Tracks`, and write them from it. Each format has a module."""
 
 from masklet.formats.exporting import export
 from masklet.formats.loading import load, load_all

@@ -1,4 +1,4 @@
-"""COCO's image annotations, with `video_id` and `frame_id` on images and `track_id` on annotations."""
+"""Read and write COCO's JSON, with `video_id` and `frame_id` on images and `track_id` on annotations."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from masklet.formats import reading, segmentations
 from masklet.formats.reading import look_up
-from masklet.formats.writing import Job, dump_json
+from masklet.formats.writing import Job, category_entries, dump_json, with_ids
 from masklet.structures.builder import TrackBuilder, build_tracks, even_times
 from masklet.structures.masks import Rle
 from masklet.structures.tracks import Tracks, VideoInfo
@@ -18,42 +18,34 @@ Entry = Mapping[str, Any]
 
 
 def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
-    """Without video ids, each folder of pictures is a video; without track ids either, each picture is."""
+    """Return the tracks of each video in a parsed COCO file.
+
+    With `boxes`, an annotation that has only a box gets a mask that fills it.
+    """
     categories = reading.category_names(document)
     annotations = document.get("annotations") or ()
     tracked = any(_track_id(entry) is not None for entry in annotations)
-    names = {id: v.get("name", id) for id, v in reading.by_id(document.get("videos", ()), "video").items()}
-    groups = defaultdict(list)
-    for id, image in reading.by_id(document["images"], "image").items():
-        with error_context(f"image {id}"):
-            file = _file(image)
-            own = (file.parent.name or path.stem) if tracked else str(file.with_suffix(""))
-            groups[str(names.get(image.get("video_id"), image.get("video_id", own)))].append(image)
 
     videos = {}
-    places: dict[Any, tuple[str, int]] = {}
-    for name, images in groups.items():
+    frames_by_image: dict[Any, tuple[str, int]] = {}
+    for name, images in _images_by_video(document, path, tracked).items():
         with error_context(f"the images of {name}"):
             images.sort(key=lambda image: (image.get("frame_id", 0), natural_sort_key(_file(image).name)))
-            videos[name] = _video(name, images, path)
-        places |= {image["id"]: (name, frame) for frame, image in enumerate(images)}
+            videos[name] = _video_info(name, images, path)
+        frames_by_image |= {image["id"]: (name, frame) for frame, image in enumerate(images)}
 
     builders: dict[str, dict[Any, TrackBuilder]] = defaultdict(dict)
     for position, entry in enumerate(annotations, 1):
-        with error_context(place := f"annotation {entry.get('id', position)}"):
-            name, frame = look_up(places, entry["image_id"], "image")
-            label, id = look_up(categories, entry["category_id"], "category"), _track_id(entry)
-            builder = TrackBuilder(
-                id, {label: reading.number(entry.get("score", 1))}, crowd=bool(entry.get("iscrowd"))
-            )
-            size = videos[name].height, videos[name].width
-            outline = entry.get("segmentation") if "bbox" in entry else entry["segmentation"]
-            mask = segmentations.read([outline], *size, f"{path}: {place}")[0]
-            if boxes and not mask and "bbox" in entry:
-                x, y, width, height = map(reading.number, entry["bbox"])
-                mask = Rle.from_box(x, y, x + width, y + height, *size)
-            if mask:
-                builders[name].setdefault(position if id is None else (id, label), builder).add(frame, mask)
+        place = f"annotation {entry.get('id', position)}"
+        with error_context(place):
+            name, frame = look_up(frames_by_image, entry["image_id"], "image")
+            label = look_up(categories, entry["category_id"], "category")
+            id = _track_id(entry)
+            score = reading.number(entry.get("score", 1))
+            builder = TrackBuilder(id, {label: score}, crowd=bool(entry.get("iscrowd")))
+            if mask := _read_mask(entry, videos[name], boxes, f"{path}: {place}"):
+                key = position if id is None else (id, label)
+                builders[name].setdefault(key, builder).add(frame, mask)
     if annotations and not builders:
         raise ValueError("its annotations have boxes but no masks")
     return [
@@ -62,18 +54,46 @@ def read(document: Entry, path: Path, boxes: bool = False) -> list[Tracks]:
     ]
 
 
+def _images_by_video(document: Entry, path: Path, tracked: bool) -> dict[str, list[Entry]]:
+    """Group the images by video name.
+
+    Without video ids, each folder of images is a video. Without track ids either, each image is.
+    """
+    videos = reading.by_id(document.get("videos", ()), "video")
+    names = {id: video.get("name", id) for id, video in videos.items()}
+    groups = defaultdict(list)
+    for id, image in reading.by_id(document["images"], "image").items():
+        with error_context(f"image {id}"):
+            file = _file(image)
+            default_name = (file.parent.name or path.stem) if tracked else str(file.with_suffix(""))
+            name = names.get(image.get("video_id"), image.get("video_id", default_name))
+            groups[str(name)].append(image)
+    return groups
+
+
+def _read_mask(entry: Entry, video: VideoInfo, boxes: bool, place: str) -> Rle | None:
+    """Return an annotation's mask, or with `boxes` its filled box if it has none."""
+    segmentation = entry.get("segmentation") if "bbox" in entry else entry["segmentation"]
+    mask = segmentations.read([segmentation], video.height, video.width, place)[0]
+    if boxes and not mask and "bbox" in entry:
+        x, y, width, height = map(reading.number, entry["bbox"])
+        return Rle.from_box(x, y, x + width, y + height, video.height, video.width)
+    return mask
+
+
 def _file(image: Entry) -> PurePosixPath:
-    return PurePosixPath(image["file_name"].replace("\\", "/"))
+    return reading.posix_path(image["file_name"])
 
 
 def _track_id(entry: Entry) -> Any:
-    """As we and TAO, MMTracking, and CVAT name it."""
+    """Return an annotation's track id, under the key of masklet and TAO, of MMTracking, or of CVAT."""
     attributes = entry.get("attributes")
     nested = attributes.get("track_id") if isinstance(attributes, dict) else None
     return entry.get("track_id", entry.get("instance_id", nested))
 
 
-def _video(name: str, images: list[Entry], path: Path) -> VideoInfo:
+def _video_info(name: str, images: list[Entry], path: Path) -> VideoInfo:
+    """Describe the video that these images make up, and look for their folder in the usual places."""
     sizes = {reading.frame_size(image["height"], image["width"]) for image in images}
     if len(sizes) > 1:
         raise ValueError("they are not all of one size")
@@ -90,6 +110,7 @@ def _video(name: str, images: list[Entry], path: Path) -> VideoInfo:
 
 
 def write(job: Job) -> None:
+    """Write all videos to one COCO file, with masks as compressed RLE."""
     categories = {name: id for id, name in enumerate(job.classes, 1)}
 
     def images() -> Iterator[dict[str, Any]]:
@@ -119,11 +140,9 @@ def write(job: Job) -> None:
         "info": {"description": "Exported by masklet"},
         "licenses": [],
         "videos": [{"id": id, "name": tracks.video.name} for id, tracks in enumerate(job.videos, 1)],
-        "categories": [
-            {"id": id, "name": name, "supercategory": "object"} for name, id in categories.items()
-        ],
-        "images": ({"id": id} | image for id, image in enumerate(images(), 1)),
-        "annotations": ({"id": id} | entry for id, entry in enumerate(annotations(), 1)),
+        "categories": category_entries(dict(enumerate(job.classes, 1))),
+        "images": with_ids(images()),
+        "annotations": with_ids(annotations()),
     }
     with job.path(job.name or "annotations.json").open("w", encoding="ascii") as file:
         dump_json(document, file)

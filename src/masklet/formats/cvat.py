@@ -1,4 +1,4 @@
-"""CVAT for video 1.1: XML with tracks of polygons, since CVAT has no tracks of masks."""
+"""Read and write "CVAT for video 1.1" XML. Tracks are written as polygons: CVAT has no tracks of masks."""
 
 import json
 import logging
@@ -21,24 +21,29 @@ from masklet.utils.parsing import error_context
 
 log = logging.getLogger(__name__)
 
-_ID = "masklet_id"  # CVAT numbers tracks anew, so ours travels as an attribute
+_ID_ATTRIBUTE = "masklet_id"  # CVAT numbers tracks anew, so ours travels as an attribute
 
 
 def read(path: Path) -> Tracks:
-    """Tracks of one label that share our id, or else a group, are parts of one object."""
+    """Read a CVAT file. Tracks of one label that share masklet's id, or else a group, are one object."""
     with error_context(path):
         root = _parse(path)
-        video = _video(root, path.stem)
+        video = _video_info(root, path.stem)
         frames = {video.frame_number(index): index for index in range(video.num_frames)}
         classes = [name.text or "" for name in root.iterfind("meta//labels/label/name")]
         builders: dict[Any, TrackBuilder] = {}
         for position, track in enumerate(root.iterfind("track")):
-            with error_context(place := f"track {track.get('id', position)}"):
-                label, ours = track.attrib["label"], track.findtext(f"*/attribute[@name='{_ID}']", "")
-                id = int(ours) if ours.isdecimal() else None
-                group = track.get("group_id", "0").lstrip("0")
-                key = (label, id) if id is not None else (label, group) if group else position
-                for frame, mask in _masks(track, video, frames, f"{path}: {place}"):
+            place = f"track {track.get('id', position)}"
+            with error_context(place):
+                label = track.attrib["label"]
+                id_text = track.findtext(f"*/attribute[@name='{_ID_ATTRIBUTE}']", "")
+                id = int(id_text) if id_text.isdecimal() else None
+                key: object = position
+                if id is not None:
+                    key = label, id
+                elif group := track.get("group_id", "0").lstrip("0"):
+                    key = label, group
+                for frame, mask in _read_masks(track, video, frames, f"{path}: {place}"):
                     builders.setdefault(key, TrackBuilder(id, {label: 1.0})).add(frame, mask)
                 classes.append(label)
     return build_tracks(video, list(dict.fromkeys(classes)), builders.values())
@@ -56,42 +61,46 @@ def _parse(path: Path) -> Element:
     return root
 
 
-def _video(root: Element, name: str) -> VideoInfo:
-    def whole(tag: str, default: str | None = None) -> int:
+def _video_info(root: Element, name: str) -> VideoInfo:
+    """Describe the video from the file's <meta>. `name` is used if the task has none."""
+
+    def meta_integer(tag: str, default: str | None = None) -> int:
         if (text := root.findtext(f"meta//{tag}") or default) is None:
             raise ValueError(f"it has no <{tag}> in its <meta>, as CVAT's XML for video has")
         return int(text)
 
-    size = reading.frame_size(whole("original_size/height"), whole("original_size/width"))
-    times = even_times(whole("size"))
-    start, step = (
-        whole("start_frame", "0"),
-        int(re.sub(r"\D", "", root.findtext("meta//frame_filter", "")) or 1),
-    )
+    size = reading.frame_size(meta_integer("original_size/height"), meta_integer("original_size/width"))
+    times = even_times(meta_integer("size"))
+    start = meta_integer("start_frame", "0")
+    step = int(re.sub(r"\D", "", root.findtext("meta//frame_filter", "")) or 1)
     numbers = range(start, start + step * len(times), step)
     return VideoInfo(root.findtext("meta/task/name") or name, *size, times, frame_numbers=numbers)
 
 
-def _masks(track: Element, video: VideoInfo, frames: dict[int, int], place: str) -> Iterator[tuple[int, Rle]]:
+def _read_masks(
+    track: Element, video: VideoInfo, frames: dict[int, int], place: str
+) -> Iterator[tuple[int, Rle]]:
+    """Yield a track's masks as (frame index, mask). `frames` maps CVAT's frame numbers to indices."""
     shapes = [shape for shape in track if shape.tag in ("polygon", "mask")]
     if len(track) and not shapes:
         log.warning("%s: left out, since a <%s> is no mask", place, track[0].tag)
-    awaited = None
+    expected_frame = None  # a visible polygon needs a shape in the next frame, or CVAT would interpolate one
     for shape in sorted(shapes, key=lambda shape: int(shape.attrib["frame"])):
         with error_context(f"frame {shape.get('frame')}"):
             frame = frames.get(int(shape.attrib["frame"]))
-            if awaited not in (None, frame) and awaited < video.num_frames:
+            if expected_frame not in (None, frame) and expected_frame < video.num_frames:
                 raise ValueError("the frames before it have no shape; let CVAT export its interpolated ones")
-            awaited = None
+            expected_frame = None
             if shape.get("outside") != "1":
                 if frame is None:
                     raise ValueError(f"it is not among the task's {video.num_frames} frames")
-                awaited = frame + 1 if shape.tag == "polygon" else None
-                if (mask := _mask(shape, video, place)) and mask.area:
+                expected_frame = frame + 1 if shape.tag == "polygon" else None
+                if (mask := _read_shape(shape, video, place)) and mask.area:
                     yield frame, mask
 
 
-def _mask(shape: Element, video: VideoInfo, place: str) -> Rle | None:
+def _read_shape(shape: Element, video: VideoInfo, place: str) -> Rle | None:
+    """Convert a <polygon> or a <mask> element to RLE."""
     if shape.tag == "polygon":
         points = [float(value) for value in re.split("[,;]", shape.attrib["points"]) if value]
         return polygons.rasterise([points], video.height, video.width, place)
@@ -106,9 +115,15 @@ def _mask(shape: Element, video: VideoInfo, place: str) -> Rle | None:
 
 
 def write(job: Job) -> None:
-    """Also writes `labels.json`, to paste into the task's raw label editor before the upload."""
-    labels = list(dict.fromkeys(_text(track.label) for tracks in job.videos for track in tracks))
-    attribute = {"name": _ID, "mutable": False, "input_type": "text", "default_value": "", "values": [""]}
+    """Write an XML file for each video, and `labels.json` to paste into the task's raw label editor first."""
+    labels = list(dict.fromkeys(_xml_safe(track.label) for tracks in job.videos for track in tracks))
+    attribute = {
+        "name": _ID_ATTRIBUTE,
+        "mutable": False,
+        "input_type": "text",
+        "default_value": "",
+        "values": [""],
+    }
     listing = [{"name": label, "type": "any", "attributes": [attribute]} for label in labels]
     name = f"{Path(job.name).stem}.labels.json" if job.name else "labels.json"
     job.path(name).write_text(json.dumps(listing, indent=1), encoding="ascii")
@@ -123,53 +138,64 @@ def write(job: Job) -> None:
 
 
 def _elements(tracks: Tracks, labels: list[str]) -> Iterator[Element]:
-    video, meta = tracks.video, Element("meta")
+    """Yield a video's <meta>, and then a <track> for each connected component of each track."""
+    video = tracks.video
+    meta = Element("meta")
     frames = {"size": video.num_frames, "start_frame": 0, "stop_frame": video.num_frames - 1}
-    task = _child(meta, "task", name=video.name, mode="interpolation", **frames)
-    listing = _child(task, "labels")
+    task = _add_child(meta, "task", name=video.name, mode="interpolation", **frames)
+    listing = _add_child(task, "labels")
     for label in labels:
-        attributes = _child(_child(listing, "label", name=label), "attributes")
-        _child(
-            attributes, "attribute", name=_ID, mutable=False, input_type="text", default_value="", values=""
+        attributes = _add_child(_add_child(listing, "label", name=label), "attributes")
+        _add_child(
+            attributes,
+            "attribute",
+            name=_ID_ATTRIBUTE,
+            mutable=False,
+            input_type="text",
+            default_value="",
+            values="",
         )
-    _child(task, "original_size", width=video.width, height=video.height)
+    _add_child(task, "original_size", width=video.width, height=video.height)
     yield meta
     ids = count()
     for group, track in enumerate(tracks, 1):
-        parts = _parts(tracks, track)
+        parts = _component_polygons(tracks, track)
         for shapes in parts:
-            element = Element("track", id=str(next(ids)), label=_text(track.label), source="auto")
+            element = Element("track", id=str(next(ids)), label=_xml_safe(track.label), source="auto")
             if len(parts) > 1:
                 element.set("group_id", str(group))
             for frame, points in shapes.items():
-                _polygon(element, track, frame, points, outside=False)
+                _add_polygon(element, track, frame, points, outside=False)
                 if frame + 1 not in shapes and frame + 1 < video.num_frames:
-                    _polygon(element, track, frame + 1, points, outside=True)
+                    _add_polygon(element, track, frame + 1, points, outside=True)
             yield element
 
 
-def _parts(tracks: Tracks, track: Track) -> list[dict[int, str]]:
-    """For its largest part, its second largest and so on: the polygon's points in each frame."""
+def _component_polygons(tracks: Tracks, track: Track) -> list[dict[int, str]]:
+    """Return polygon points by frame index, for a track's largest component, its second largest and so on."""
     parts: dict[int, dict[int, str]] = {}
     for frame in tracks.select([track.id]).frames(track.first_frame, track.last_frame + 1):
-        for rank, polygon in enumerate(polygons.trace(frame.masks[0].decode()) if frame else ()):
+        if not frame:
+            continue
+        for rank, polygon in enumerate(polygons.trace(frame.masks[0].decode())):
             parts.setdefault(rank, {})[frame.index] = ";".join(f"{x},{y}" for x, y in polygon.tolist())
     return list(parts.values())
 
 
-def _polygon(parent: Element, track: Track, frame: int, points: str, outside: bool) -> None:
+def _add_polygon(parent: Element, track: Track, frame: int, points: str, outside: bool) -> None:
     flags = {"keyframe": "1", "outside": str(int(outside)), "occluded": "0", "z_order": "0"}
     polygon = SubElement(parent, "polygon", {"frame": str(frame), **flags, "points": points})
-    SubElement(polygon, "attribute", name=_ID).text = str(track.id)
+    SubElement(polygon, "attribute", name=_ID_ATTRIBUTE).text = str(track.id)
 
 
-def _child(parent: Element, tag: str, **fields: object) -> Element:
+def _add_child(parent: Element, tag: str, **fields: object) -> Element:
+    """Add an element with a text child for each of the fields, and return it."""
     child = SubElement(parent, tag)
     for name, value in fields.items():
-        SubElement(child, name).text = _text(str(value))
+        SubElement(child, name).text = _xml_safe(str(value))
     return child
 
 
-def _text(text: str) -> str:
-    """Without the characters that XML has no way to hold."""
+def _xml_safe(text: str) -> str:
+    """Replace the characters that XML cannot hold."""
     return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

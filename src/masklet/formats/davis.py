@@ -1,4 +1,4 @@
-"""DAVIS: a folder a video, and in it a PNG of ids for each frame."""
+"""Read and write the DAVIS layout: a folder for each video, with a PNG map of ids for each frame."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 MAX_TRACKS = 20
 VOID = 255
 _MAX_VALUES = 1000  # in one frame; a photograph or a soft matte has more
+_COLOUR_FLAG = 1 << 24  # set in a packed RGB value, to tell it from a grey level or a palette index
 
-# Pascal VOC's: an id's bits are dealt out to red, green and blue, from their top bits down.
+# Pascal VOC's palette: an id's bits are dealt out to red, green and blue, from their top bits down.
 PALETTE = [
     sum((id >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
     for id in range(256)
@@ -33,13 +34,18 @@ PALETTE = [
 
 
 def read(folder: Path) -> Tracks:
+    """Read a folder of PNG id maps as one video."""
     return read_maps(folder.resolve().name, list_files(folder, [".png"]))
 
 
 def read_maps(name: str, files: Sequence[Path]) -> Tracks:
-    """Each value or colour but black is an object. In a palette file, 255 is void."""
+    """Read id maps as the frames of one video.
+
+    Each value or colour but black is an object. In a palette file, 255 is void.
+    """
     builders: dict[Any, TrackBuilder] = {}
-    void, size = [], None
+    void = []
+    size = None
     for frame, file in enumerate(files):
         with open_image(file) as image, error_context(file):
             size = size or reading.frame_size(image.height, image.width)
@@ -52,38 +58,40 @@ def read_maps(name: str, files: Sequence[Path]) -> Tracks:
                     void.append((frame, mask.encode()))
                 else:
                     builders.setdefault(value, TrackBuilder(value, {NO_CLASS: 1.0})).add(frame, mask.encode())
-    if builders.keys() == {255}:
+    if builders.keys() == {255}:  # binary masks, white on black
         builders[255].id = 1
     assert size
-    times, names = even_times(len(files)), [file.name for file in files]
-    return build_tracks(VideoInfo(name, *size, times, names), [NO_CLASS], builders.values(), void)
+    video = VideoInfo(name, *size, even_times(len(files)), [file.name for file in files])
+    return build_tracks(video, [NO_CLASS], builders.values(), void)
 
 
 def _objects(image: Image.Image) -> Iterator[tuple[Any, Mask]]:
-    values = _values(image)
-    shown = Mask.from_array(values)
-    inside = crop(values, shown.box)
-    starts = inside.ravel()[np.flatnonzero(np.diff(inside.ravel(), prepend=0))]  # far fewer to sort
-    if len(found := np.unique(starts[starts > 0])) > _MAX_VALUES:
+    """Yield each nonzero value of an id map with its mask. A colour's value is given as text."""
+    values = _pixel_values(image)
+    foreground = Mask.from_array(values)
+    cropped = crop(values, foreground.box)
+    run_values = cropped.ravel()[np.flatnonzero(np.diff(cropped.ravel(), prepend=0))]  # far fewer to sort
+    found = np.unique(run_values[run_values > 0])
+    if len(found) > _MAX_VALUES:
         raise ValueError(f"it has {len(found):,} different values, so it is a picture and not a map of ids")
     for value in found.tolist():
-        mask = Mask.from_patch(inside == value, shown.x, shown.y, shown.frame_shape)
-        yield (value if value < 1 << 24 else f"#{value:x}"), mask
+        mask = Mask.from_patch(cropped == value, foreground.x, foreground.y, foreground.frame_shape)
+        yield (value if value < _COLOUR_FLAG else f"#{value:x}"), mask
 
 
-def _values(image: Image.Image) -> NDArray[Any]:
-    """A grey is its level, whatever the file's mode, a colour is above 2²⁴, and transparent is 0."""
+def _pixel_values(image: Image.Image) -> NDArray[Any]:
+    """Return each pixel's value: a grey's level in any mode, a packed colour, or 0 if transparent."""
     if image.mode in ("P", "L") or image.mode.startswith("I"):
         return np.asarray(image)
     red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA"), np.int32), 2, 0)
-    values = np.where((red == green) & (green == blue), red, 1 << 24 | red << 16 | green << 8 | blue)
+    values = np.where((red == green) & (green == blue), red, _COLOUR_FLAG | red << 16 | green << 8 | blue)
     if not values.any() and not alpha.all():  # black on transparent: the alpha channel is the mask
         return np.where(alpha > 127, 255, 0)
     return np.where(alpha > 127, values, 0)
 
 
 def write(job: Job) -> None:
-    """The 20 most salient tracks of each video, numbered in that order, as the benchmark demands."""
+    """Write the 20 most salient tracks of each video, numbered in that order, as the benchmark demands."""
     for tracks in job.videos:
         video = tracks.video
         ranked = sorted((track for track in tracks if not track.crowd), key=lambda track: -track.saliency)
@@ -94,11 +102,9 @@ def write(job: Job) -> None:
         for frame in tracks.select(values).frames():
             frame = frame.disjoint()
             canvas = np.zeros((video.height, video.width), np.uint8)
-            paint = [
-                *((VOID, rle) for rle in frame.ignore),
-                *zip([values[id] for id in frame.ids], frame.masks, strict=True),
-            ]
-            for value, rle in paint:
+            layers = [(VOID, rle) for rle in frame.ignore]
+            layers += [(values[id], rle) for id, rle in zip(frame.ids, frame.masks, strict=True)]
+            for value, rle in layers:
                 mask = rle.decode()
                 crop(canvas, mask.box)[mask.patch] = value
             image = Image.fromarray(canvas)

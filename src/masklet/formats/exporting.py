@@ -1,11 +1,11 @@
-"""Writing tracks in another tool's format, all or nothing, and never over other data unasked."""
+"""Export tracks in another tool's format. An export is all or nothing, and overwrites nothing unasked."""
 
 import filecmp
 import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,10 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class _Format(NamedTuple):
+    """A format's writer, and what the format can hold."""
+
     write: Callable[[Job], None]
     suffixes: tuple[str, ...] = ()
-    """With one of these a path names the main file. Any other path is a folder."""
+    """A path with one of these suffixes names the main file. Any other path is a folder."""
     images: bool = True
+    """Whether the format has a place for the frames."""
 
 
 _FORMATS = {
@@ -53,11 +56,20 @@ def export(
     every: int = 1,
     overwrite: bool = False,
 ) -> None:
-    """Write tracks, or whatever `load_all` reads at a path, in one of the formats of `docs/formats.md`.
+    """Write tracks in one of the formats of `docs/formats.md`.
 
-    `like` is a YouTube-VIS annotation file whose video and category ids to use. `images` writes the
-    frames too, and `every` keeps every nth frame. `overwrite` replaces an earlier export there,
-    and no other file.
+    Args:
+        results: The tracks of one or more videos, or a path that `load_all` reads.
+        path: The folder to write to, or the main file if the path has the format's suffix.
+        format: One of "davis", "ytvis", "ytvis-annotations", "mots", "coco", "yolo", "cvat" and "csv".
+        like: A YouTube-VIS annotation file whose video and category ids to use.
+        images: Whether to write the frames too, as JPEG files.
+        every: Keep every nth frame.
+        overwrite: Whether to replace an earlier export at `path`. No other file is ever replaced.
+
+    Raises:
+        MaskletError: An argument is invalid, the results can't be read or don't fit the format, or a file
+            is in the way.
     """
     if format not in _FORMATS:
         raise unknown_name_error("format", format, _FORMATS)
@@ -69,11 +81,10 @@ def export(
     if isinstance(results, str | os.PathLike):
         inputs = chain(inputs, files_read(Path(results)))
         results = load_all(results, like=like)
-    videos = (
-        [results]
-        if isinstance(results, Tracks)
-        else list(results.values() if isinstance(results, Mapping) else results)
-    )
+    if isinstance(results, Tracks):
+        videos = [results]
+    else:
+        videos = list(results.values() if isinstance(results, Mapping) else results)
     if every > 1:
         videos = [tracks.sample(range(0, tracks.video.num_frames, every)) for tracks in videos]
     _check_names(videos)
@@ -91,18 +102,21 @@ def export(
 
 
 def _check_names(videos: list[Tracks]) -> None:
-    """Files are named after videos and frames, so one would replace another of the same name."""
+    """Refuse videos or frames that share a name, since one's file would replace the other's."""
     names = Counter(file_name(tracks.video.name) for tracks in videos)
     for video in (tracks.video for tracks in videos):
         names.update(f"{video.name}/{Path(frame).stem}" for frame in video.frame_names or ())
-    if twice := [name for name, uses in names.items() if uses > 1]:
-        raise MaskletError(f"two videos or frames are both called {twice[0]}")
+    if duplicates := [name for name, uses in names.items() if uses > 1]:
+        raise MaskletError(f"two videos or frames are both called {duplicates[0]}")
 
 
 def _put_in_place(
     written: Mapping[Path, Path], folder: Path, sources: list[Path], guard: OutputGuard, owns_folder: bool
 ) -> None:
-    """Move each finished file to the path that is its key. If the guard refuses one, nothing changes."""
+    """Move the finished files, which `written` lists by destination. If the guard refuses one, move none.
+
+    With `owns_folder`, also delete the files that an earlier export left among the new ones.
+    """
     changed = {
         path: file
         for path, file in sorted(written.items())
@@ -118,17 +132,20 @@ def _put_in_place(
     subfolders = {path.parent for path in written} - {folder}
     neighbours = (file for each in sorted(subfolders) if each.is_dir() for file in visible_entries(each))
     earlier = [file for file in neighbours if file not in written and guard.has_sealed(file)]
-    for file in earlier if owns_folder else ():
-        guard.check_replaceable(file, own=True)
+    if owns_folder:
+        for file in earlier:
+            guard.check_replaceable(file, own=True)
 
     for path, file in changed.items():
         guard.place(file, path)
     if owns_folder:
         for file in earlier:
             file.unlink()
-        own = {folder / path.relative_to(folder).parts[0] for path in written}
+        top_level = {folder / path.relative_to(folder).parts[0] for path in written}
         earlier = [
-            entry for entry in visible_entries(folder) if entry not in own and _is_exported(entry, guard)
+            entry
+            for entry in visible_entries(folder)
+            if entry not in top_level and _is_exported(entry, guard)
         ]
     if earlier:
         log.warning("%s also holds files of an earlier export, such as %s", folder, earlier[0])
@@ -137,5 +154,6 @@ def _put_in_place(
 def _is_exported(path: Path, guard: OutputGuard) -> bool:
     """Return whether an export wrote a file or, judged by its first entry, a folder."""
     if path.is_dir() and not path.is_symlink():
-        return any(_is_exported(first, guard) for first in islice(path.glob("*"), 1))
+        first = next(path.glob("*"), None)
+        return first is not None and _is_exported(first, guard)
     return guard.has_sealed(path)

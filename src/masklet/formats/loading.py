@@ -1,4 +1,4 @@
-"""Telling which format a path holds, and reading it."""
+"""Detect the format at a path, and read it."""
 
 import gc
 import logging
@@ -20,26 +20,32 @@ from masklet.video.folders import list_files
 
 log = logging.getLogger(__name__)
 
-
 JSON_NAMES = ("instances.json", "annotations.json", "results.json")
-_MAX_UNZIPPED = 2**31
-_USUAL_PLACES = ("truth", "Annotations*/480p", "annotations/instances_*.json", "instances_txt", "*.json")
+_MAX_UNZIPPED_BYTES = 2**31
+_ANNOTATION_PATTERNS = (
+    "truth",
+    "Annotations*/480p",
+    "annotations/instances_*.json",
+    "instances_txt",
+    "*.json",
+)
 
 
 class NoAnnotationsError(MaskletError):
-    """A folder is in no format, though it may be a data set's root with annotations `inside`."""
+    """A folder is in no known format. If it is a dataset's root, `inside` lists the likely annotations."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.inside = [path for pattern in _USUAL_PLACES for path in sorted(folder.glob(pattern))]
+        self.inside = [path for pattern in _ANNOTATION_PATTERNS for path in sorted(folder.glob(pattern))]
 
     def __str__(self) -> str:
         hint = " or ".join(map(str, self.inside[:4]))
-        return f"{self._folder} holds no results or annotations" + (hint and f" at its top; try {hint}")
+        message = f"{self._folder} holds no results or annotations"
+        return f"{message} at its top; try {hint}" if hint else message
 
 
 class Videos(Mapping[str, Tracks]):
-    """Tracks by their video's name. A video with files of its own is read only when it is asked for."""
+    """A mapping from video name to `Tracks`. A video with files of its own is read only when asked for."""
 
     def __init__(self, readers: Mapping[str, Callable[[], Tracks]], index: ytvis.Index | None = None) -> None:
         self._readers = readers
@@ -64,7 +70,18 @@ class Videos(Mapping[str, Tracks]):
 
 
 def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
-    """The tracks of one video, from a result or from any format that `load_all` reads."""
+    """Read the tracks of one video.
+
+    Args:
+        path: A result, or a file or folder in any format that `load_all` reads.
+        like: The annotation file that YouTube-VIS results take their ids from.
+
+    Returns:
+        The video's tracks.
+
+    Raises:
+        MaskletError: The path can't be read, or doesn't hold exactly one video.
+    """
     videos = load_all(path, like=like)
     if len(videos) != 1:
         raise MaskletError(f"{path} holds {len(videos)} videos: name one's folder, or use load_all")
@@ -75,8 +92,16 @@ def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
 def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxes: bool = False) -> Videos:
     """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOTS text or CVAT XML.
 
-    YouTube-VIS results hold only ids, so they need the annotation file that they are `like`.
-    With `boxes`, a COCO annotation that has only a box gets a mask that fills it.
+    Args:
+        path: A file or a folder. Its format is detected.
+        like: The annotation file that YouTube-VIS results belong to. They need it, as they hold only ids.
+        boxes: Whether a COCO annotation that has only a box gets a mask that fills it.
+
+    Returns:
+        A mapping from video name to `Tracks`. A video with files of its own is read on each access.
+
+    Raises:
+        MaskletError: The path doesn't exist, is in no known format, or is malformed.
     """
     path = Path(path)
     if not path.exists():
@@ -84,21 +109,20 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     if path.is_dir():
         if stores := find_stores(path):
             return Videos({name: partial(_read_store, store) for name, store in stores.items()})
-        if documents := [path / name for name in JSON_NAMES if (path / name).exists()]:
-            return load_all(documents[0], like=like, boxes=boxes)
+        if document := _json_file_in(path):
+            return load_all(document, like=like, boxes=boxes)
         if readers := _annotation_readers_in(path):
             return Videos(readers)
         raise NoAnnotationsError(path)
     if path.suffix.lower() in (".json", ".zip"):
         index = like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))
         return _read_json(path, index, boxes)
-    if not (
-        reader := {".sqlite": _read_store, ".txt": mots.read, ".xml": cvat.read}.get(path.suffix.lower())
-    ):
+    reader = {".sqlite": _read_store, ".txt": mots.read, ".xml": cvat.read}.get(path.suffix.lower())
+    if reader is None:
         raise MaskletError(
             f"{path} is not in a format that masklet reads: .sqlite, .json, .zip, .txt or .xml"
         )
-    return _held([reader(path)])
+    return _in_memory([reader(path)])
 
 
 def files_read(path: Path) -> Iterator[Path]:
@@ -107,10 +131,15 @@ def files_read(path: Path) -> Iterator[Path]:
         yield from (path, path.with_name(mots.CLASS_FILE))
     elif stores := find_stores(path):
         yield from stores.values()
-    elif documents := [path / name for name in JSON_NAMES if (path / name).exists()]:
-        yield documents[0]
+    elif document := _json_file_in(path):
+        yield document
     else:
         yield from (*path.glob("*"), *path.glob("*/*.[pP][nN][gG]"))
+
+
+def _json_file_in(folder: Path) -> Path | None:
+    """Return the folder's JSON file of annotations or results, if it has one under a usual name."""
+    return next((folder / name for name in JSON_NAMES if (folder / name).exists()), None)
 
 
 def _read_store(path: Path) -> Tracks:
@@ -121,7 +150,8 @@ def _read_store(path: Path) -> Tracks:
 
 
 def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
-    if (path / voc.OBJECTS).is_dir():
+    """Return a reader for each video in a folder of VOC, DAVIS, CVAT or MOTS files, by video name."""
+    if (path / voc.OBJECT_FOLDER).is_dir():
         return voc.readers(path)
     if list_files(path, [".png"]):
         return {path.resolve().name: partial(davis.read, path)}
@@ -133,8 +163,8 @@ def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """A document has no cycles, but the collector would search it again and again as it grows."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would scan a growing document again and again for absent cycles."""
     with ExitStack() as stack:
         if gc.isenabled():
             gc.disable()
@@ -142,33 +172,36 @@ def _uncollected() -> Iterator[None]:
         yield
 
 
-@_uncollected()
+@_gc_paused()
 def _read_json(path: Path, like: ytvis.Index | None, boxes: bool) -> Videos:
+    """Read YouTube-VIS results or annotations, or COCO annotations, from a JSON file or a zip archive."""
     with error_context(path):
         document = parse_json(_unzip(path) if path.suffix.lower() == ".zip" else path.read_bytes())
         if isinstance(document, list):
             if like is None:
                 raise ValueError("YouTube-VIS results hold only ids: give their annotation file with `like`")
-            return _held(ytvis.read_results(document, path, like))
+            return _in_memory(ytvis.read_results(document, path, like))
         if isinstance(document, dict) and "images" in document:
-            return _held(coco.read(document, path, boxes))
+            return _in_memory(coco.read(document, path, boxes))
         if isinstance(document, dict) and "videos" in document:
             index = ytvis.Index.of(document, path)
-            return _held(ytvis.read_annotations(document, path, index), index)
+            return _in_memory(ytvis.read_annotations(document, path, index), index)
         raise ValueError("it is neither YouTube-VIS nor COCO: it lists no videos and no images")
 
 
 def _unzip(path: Path) -> bytes:
+    """Return the `results.json` in a YouTube-VIS submission's archive."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.getinfo("results.json").file_size > _MAX_UNZIPPED:
+            if archive.getinfo("results.json").file_size > _MAX_UNZIPPED_BYTES:
                 raise ValueError("its results.json is above the limit of 2 GB")
             return archive.read("results.json")
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError("not a zip archive with a results.json at its top") from error
 
 
-def _held(videos: list[Tracks], index: ytvis.Index | None = None) -> Videos:
+def _in_memory(videos: list[Tracks], index: ytvis.Index | None = None) -> Videos:
+    """Wrap tracks that have been read already. Their videos' names must differ."""
     named: dict[str, Tracks] = {}
     for tracks in videos:
         if named.setdefault(tracks.video.name, tracks) is not tracks:

@@ -1,4 +1,7 @@
-"""Between masks and polygons. Vertices lie on pixel corners, as in COCO: a pixel's centre is at a half."""
+"""Convert between masks and polygons.
+
+Vertices lie on pixel corners, as in COCO: a pixel's centre is at a half.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -15,39 +18,49 @@ from masklet.structures.masks import Mask, Rle
 log = logging.getLogger(__name__)
 
 Polygon = NDArray[Any]
-"""(n, 2): x and y."""
+"""The vertices of a polygon, of shape (n, 2): x and y in pixels."""
 
 
 def trace(mask: Mask) -> list[Polygon]:
-    """A polygon for each part, the largest first. A hole is joined to its part by a cut of no width."""
+    """Return a polygon for each connected component, the largest first.
+
+    A hole is joined to its component's outline by a cut of no width.
+    """
     doubled = mask.patch.repeat(2, 0).repeat(2, 1).view(np.uint8)  # so that the trace finds pixel corners
-    contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     parts: dict[int, list[Polygon]] = {}
-    for index, (contour, (*_, parent)) in enumerate(zip(contours, tree[0], strict=True)):
+    for index, (contour, (*_, parent)) in enumerate(zip(contours, hierarchy[0], strict=True)):
         ring = _simplify((contour[:, 0] + 1) // 2) + np.array([mask.x, mask.y])
         parts.setdefault(index if parent < 0 else parent, []).append(ring)
     return sorted(map(join, parts.values()), key=lambda part: -cv2.contourArea(part.astype(np.float32)))
 
 
 def join(rings: Sequence[Polygon]) -> Polygon:
-    """One polygon that covers what the rings do by the even-odd rule: it goes out to each, and back."""
+    """Return one polygon that covers what the rings do by the even-odd rule.
+
+    Each ring is spliced in at its nearest vertex, by an edge that goes out and back.
+    """
     joined = rings[0]
     for ring in rings[1:]:
         distances, nearest = KDTree(joined).query(ring)
-        there, here = distances.argmin(), nearest[distances.argmin()]
-        joined = np.vstack([joined[: here + 1], ring[there:], ring[: there + 1], joined[here:]])
+        on_ring = distances.argmin()
+        on_joined = nearest[on_ring]
+        joined = np.vstack([joined[: on_joined + 1], ring[on_ring:], ring[: on_ring + 1], joined[on_joined:]])
     return joined
 
 
 def _simplify(ring: Polygon) -> Polygon:
-    """Straighten the pixels' stairs, except on thin shapes, where they are much of the area."""
+    """Straighten the staircase of pixel edges, except on thin shapes, where it is much of the area."""
     ring = ring[(ring != np.roll(ring, 1, 0)).any(1)].astype(np.int32)
     thick = cv2.contourArea(ring) > 4 * cv2.arcLength(ring, closed=True)
     return cv2.approxPolyDP(ring, 0.9, closed=True)[:, 0] if thick else ring
 
 
 def rasterise(parts: Sequence[Sequence[float]], height: int, width: int, place: str) -> Rle | None:
-    """The union of polygons given as x0, y0, x1, y1 and so on."""
+    """Return the union of polygons given as x0, y0, x1, y1 and so on, or None if none has three points.
+
+    `place` says in warnings where the polygons are from.
+    """
     size = np.array([width, height])
     rings = []
     for part in parts:
@@ -64,7 +77,7 @@ def rasterise(parts: Sequence[Sequence[float]], height: int, width: int, place: 
 
 
 def _clip(ring: Polygon, size: NDArray[Any]) -> Polygon:
-    """Sutherland and Hodgman's clipping, against each of the frame's edges in turn."""
+    """Clip a polygon to a frame of (width, height) by the Sutherland-Hodgman algorithm, edge by edge."""
     for axis, limit, side in ((0, 0, 1), (1, 0, 1), (0, size[0], -1), (1, size[1], -1)):
         kept = []
         for a, b in zip(ring, np.roll(ring, -1, 0), strict=True):

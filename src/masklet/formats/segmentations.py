@@ -1,4 +1,4 @@
-"""Masks as annotation files have them: RLE as text or as a list, or polygons. Nothing in them is trusted.
+"""Read and validate the masks in annotation files: RLE as text or as a list, or polygons.
 
 pycocotools hangs or crashes on runs that don't add up, so every mask is checked here first.
 """
@@ -16,23 +16,28 @@ log = logging.getLogger(__name__)
 
 
 def read(values: Sequence[Any], height: int, width: int, place: str) -> list[Rle | None]:
-    """One object's COCO segmentations, with None for an absent or empty one. `place` is for warnings."""
+    """Read one object's COCO segmentation in each frame, with None for an absent or empty one.
+
+    `place` says in warnings where the segmentations are from.
+    """
     masks: list[Rle | None] = []
-    texts: dict[int, Rle] = {}  # these are checked all at once, which is quicker
+    compressed: dict[int, Rle] = {}  # these are checked all at once, which is quicker
     try:
         for frame, value in enumerate(values):
-            masks.append(mask := _read(value, height, width, place) if value else None)
+            mask = _read_one(value, height, width, place) if value else None
+            masks.append(mask)
             if mask and isinstance(value, dict) and isinstance(value["counts"], str):
-                texts[frame] = mask
-        for frame, area in zip(texts, checked_areas(list(texts.values())), strict=True):
-            masks[frame] = texts[frame] if area else None
+                compressed[frame] = mask
+        for frame, area in zip(compressed, checked_areas(list(compressed.values())), strict=True):
+            masks[frame] = compressed[frame] if area else None
     except (TypeError, ValueError, OverflowError) as error:
-        frame = list(texts)[error.position] if isinstance(error, BadMaskError) else len(masks)
+        frame = list(compressed)[error.position] if isinstance(error, BadMaskError) else len(masks)
         raise ValueError(f"frame {frame}: {error}" if len(values) > 1 else str(error)) from error
     return masks
 
 
-def _read(value: Any, height: int, width: int, place: str) -> Rle | None:
+def _read_one(value: Any, height: int, width: int, place: str) -> Rle | None:
+    """Read one segmentation. Compressed RLE is returned unchecked, for the caller to check in a batch."""
     if isinstance(value, list):
         parts = value if isinstance(value[0], list) else [value]
         usable = [part for part in parts if len(part) >= 6]

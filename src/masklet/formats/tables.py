@@ -1,11 +1,12 @@
-"""CSV: `tracks.csv` has a row for each object in each frame, and `objects.csv` one for each track."""
+"""Write CSV: `tracks.csv` has a row for each object in each frame, and `objects.csv` one for each track."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from masklet.formats.writing import Job
-from masklet.structures.tracks import Track, Tracks
+from masklet.structures.masks import Mask
+from masklet.structures.tracks import Frame, Track, Tracks
 
 _MASK_COLUMNS = "frame time track label confidence x0 y0 x1 y1 centroid_x centroid_y area origin score video"
 _OBJECT_COLUMNS = (
@@ -15,46 +16,57 @@ _OBJECT_COLUMNS = (
 
 
 def write(job: Job) -> None:
+    """Write both tables, or only that of masks if the user named a file."""
     write_masks(job.videos, job.path(job.name or "tracks.csv"))
     if not job.name:
         write_objects(job.videos, job.path("objects.csv"))
 
 
 def write_masks(videos: Sequence[Tracks], path: Path) -> None:
+    """Write a row for each object in each frame."""
     _write(path, _MASK_COLUMNS, (row for tracks in videos for row in _mask_rows(tracks)))
 
 
 def write_objects(videos: Sequence[Tracks], path: Path) -> None:
+    """Write a row for each track that has a mask, with when and where it starts and ends."""
     rows = (_object_row(tracks, track) for tracks in videos for track in tracks if track.num_frames)
     _write(path, _OBJECT_COLUMNS, rows)
 
 
 def _mask_rows(tracks: Tracks) -> Iterator[list[object]]:
+    video_name = _escape_formula(tracks.video.name)
     for frame in tracks.frames():
-        when = frame.number, round(frame.time, 6)
+        time = _time_cells(frame)
         for track, rle, score, origin in zip(
             frame.tracks, frame.masks, frame.scores, frame.origins, strict=True
         ):
             mask = rle.decode()
-            where = *mask.box, *(round(value, 2) for value in mask.centroid), mask.area
-            yield [*when, *_who(track), *where, origin, round(score, 4), _text(tracks.video.name)]
+            geometry = *mask.box, *_centroid_cells(mask), mask.area
+            yield [*time, *_track_cells(track), *geometry, origin, round(score, 4), video_name]
 
 
 def _object_row(tracks: Tracks, track: Track) -> list[object]:
     ends: list[object] = []
     for index in (track.first_frame, track.last_frame):
         (frame,) = tracks.select([track.id]).frames(index, index + 1)
-        centroid = (round(value, 2) for value in frame.masks[0].decode().centroid)
-        ends += [frame.number, round(frame.time, 6), *centroid]
-    return [*_who(track), track.num_frames, *ends, _text(tracks.video.name)]
+        ends += [*_time_cells(frame), *_centroid_cells(frame.masks[0].decode())]
+    return [*_track_cells(track), track.num_frames, *ends, _escape_formula(tracks.video.name)]
 
 
-def _who(track: Track) -> tuple[object, ...]:
-    return track.id, _text(track.label), round(track.confidence, 4)
+def _time_cells(frame: Frame) -> tuple[int, float]:
+    return frame.number, round(frame.time, 6)
 
 
-def _text(text: str) -> str:
-    """With an apostrophe in front if a spreadsheet would take it for a formula."""
+def _centroid_cells(mask: Mask) -> list[float]:
+    return [round(value, 2) for value in mask.centroid]
+
+
+def _track_cells(track: Track) -> tuple[object, ...]:
+    return track.id, _escape_formula(track.label), round(track.confidence, 4)
+
+
+def _escape_formula(text: str) -> str:
+    """Put an apostrophe in front of text that a spreadsheet would take for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

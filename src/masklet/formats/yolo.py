@@ -1,4 +1,4 @@
-"""YOLO's segmentation training set: a text file a frame, with a line of `class x y x y …` an object."""
+"""Write a YOLO segmentation dataset: a text file for each frame, with `class x y x y …` for each object."""
 
 import json
 
@@ -10,7 +10,10 @@ _VALIDATION_SHARE = 0.2
 
 
 def write(job: Job) -> None:
-    """Each video's last fifth is for validation: a random split would put near copies on both sides."""
+    """Write the labels, the splits and `data.yaml`.
+
+    Each video's last fifth is for validation, since a random split would put near duplicates on both sides.
+    """
     classes = {label: index for index, label in enumerate(job.classes)}
     train: list[str] = []
     validation: list[str] = []

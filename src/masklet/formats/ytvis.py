@@ -1,4 +1,4 @@
-"""YouTube-VIS annotations and results, whose layout the 2021 edition and OVIS share."""
+"""Read and write YouTube-VIS annotations and results, whose layout the 2021 edition and OVIS share."""
 
 import logging
 import zipfile
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import TextIOWrapper
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from pycocotools import mask as coco
 from masklet.errors import MaskletError
 from masklet.formats import reading, segmentations
 from masklet.formats.reading import look_up
-from masklet.formats.writing import Job, dump_json
+from masklet.formats.writing import Job, category_entries, dump_json, with_ids
 from masklet.structures.builder import TrackBuilder, build_tracks, even_times
 from masklet.structures.tracks import Track, Tracks, VideoInfo
 from masklet.utils.parsing import error_context, parse_json
@@ -27,19 +27,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Index:
-    """The videos and categories of an annotation file, by its ids. A results file has only the ids."""
+    """An index holds an annotation file's videos and categories by id. A results file has only the ids."""
 
     videos: dict[Any, VideoInfo]
     categories: dict[Any, str]
 
     @classmethod
     def of(cls, document: Mapping[str, Any], path: Path) -> "Index":
+        """Index a parsed annotation file, and look for each video's frames near its `path`."""
         videos = {}
         for id, video in sorted(reading.by_id(document["videos"], "video").items()):  # AP's order for ties
             with error_context(f"video {id}"):
-                files = [PurePosixPath(name.replace("\\", "/")) for name in video.get("file_names", ())]
+                files = [reading.posix_path(name) for name in video.get("file_names", ())]
                 times = even_times(len(files) or int(video["length"]))
-                name = (files and files[0].parent.name) or str(video.get("name", id))
+                folder_name = files[0].parent.name if files else ""
+                name = folder_name or str(video.get("name", id))
                 size = reading.frame_size(video["height"], video["width"])
                 roots = path.parent / "JPEGImages", path.parent / path.stem / "JPEGImages", path.parent
                 source = reading.first_folder(*(root / name for root in roots))
@@ -48,6 +50,7 @@ class Index:
 
     @classmethod
     def read(cls, path: Path) -> "Index":
+        """Read the index of an annotation file."""
         with error_context(path):
             document = parse_json(path.read_bytes())
             if not isinstance(document, dict):
@@ -56,55 +59,65 @@ class Index:
 
 
 def read_annotations(document: Mapping[str, Any], path: Path, index: Index) -> list[Tracks]:
+    """Return the tracks of each video in a parsed annotation file."""
     builders = defaultdict(list)
     for position, entry in enumerate(document.get("annotations") or (), 1):
-        with error_context(place := f"annotation {entry.get('id', position)}"):
+        place = f"annotation {entry.get('id', position)}"
+        with error_context(place):
             video = look_up(index.videos, entry["video_id"], "video")
             label = look_up(index.categories, entry["category_id"], "category")
-            builder = _builder(entry, label, video, f"{path}: {place}")
-            builder.id, builder.crowd = entry.get("track_id", entry.get("id")), bool(entry.get("iscrowd"))
+            builder = _read_track(entry, label, video, f"{path}: {place}")
+            builder.id = entry.get("track_id", entry.get("id"))
+            builder.crowd = bool(entry.get("iscrowd"))
             if areas := [reading.number(area) for area in entry.get("areas") or () if area]:
                 builder.area = sum(areas) / len(areas)
             builders[entry["video_id"]].append(builder)
-    return [
-        build_tracks(video, list(index.categories.values()), builders[id])
-        for id, video in index.videos.items()
-    ]
+    return _build_videos(index, builders)
 
 
 def read_results(entries: Sequence[Mapping[str, Any]], path: Path, index: Index) -> list[Tracks]:
-    """Entries with the same masks are one track, listed under several classes."""
+    """Return the tracks of each video in a parsed results file.
+
+    Entries with the same masks are one track, listed under several classes.
+    """
     builders: dict[Any, list[TrackBuilder]] = defaultdict(list)
+    # By video id and the hash of the first mask: each track's segmentations, and its index in `builders`.
     seen: dict[tuple[Any, int], list[tuple[Any, int]]] = defaultdict(list)
-    strange = set()
+    unknown_categories = set()
     for position, entry in enumerate(entries, 1):
-        with error_context(place := f"result {position}"):
+        place = f"result {position}"
+        with error_context(place):
             video = look_up(index.videos, entry["video_id"], "annotated video")
             if (label := index.categories.get(entry["category_id"])) is None:
-                strange.add(str(entry["category_id"]))
+                unknown_categories.add(str(entry["category_id"]))
                 continue
-            score, masks, known = (
-                reading.number(entry["score"]),
-                entry["segmentations"],
-                builders[entry["video_id"]],
-            )
-            alike = seen[entry["video_id"], hash(str(next(filter(None, masks), None)))]
-            twin = next((i for other, i in alike if other == masks and label not in known[i].scores), None)
-            # Joining must not put it ahead of an entry that it ties with, since file order breaks ties.
-            if twin is not None and all(later.scores.get(label) != score for later in known[twin:]):
-                known[twin].scores[label] = score
+            score = reading.number(entry["score"])
+            masks = entry["segmentations"]
+            tracks = builders[entry["video_id"]]
+            first_mask = next(filter(None, masks), None)
+            candidates = seen[entry["video_id"], hash(str(first_mask))]
+            duplicates = (i for other, i in candidates if other == masks and label not in tracks[i].scores)
+            match = next(duplicates, None)
+            # Merging must not put an entry ahead of one that it ties with, since file order breaks ties.
+            if match is not None and all(later.scores.get(label) != score for later in tracks[match:]):
+                tracks[match].scores[label] = score
             else:
-                alike.append((masks, len(known)))
-                known.append(_builder(entry, label, video, f"{path}: {place}"))
-    if strange:
-        log.warning("%s: left out the results of unknown categories %s", path, ", ".join(sorted(strange)))
-    return [
-        build_tracks(video, list(index.categories.values()), builders[id])
-        for id, video in index.videos.items()
-    ]
+                candidates.append((masks, len(tracks)))
+                tracks.append(_read_track(entry, label, video, f"{path}: {place}"))
+    if unknown_categories:
+        listing = ", ".join(sorted(unknown_categories))
+        log.warning("%s: left out the results of unknown categories %s", path, listing)
+    return _build_videos(index, builders)
 
 
-def _builder(entry: Mapping[str, Any], label: str, video: VideoInfo, place: str) -> TrackBuilder:
+def _build_videos(index: Index, builders: Mapping[Any, list[TrackBuilder]]) -> list[Tracks]:
+    """Return `Tracks` for every video of the index, given the builders by video id."""
+    classes = list(index.categories.values())
+    return [build_tracks(video, classes, builders.get(id, ())) for id, video in index.videos.items()]
+
+
+def _read_track(entry: Mapping[str, Any], label: str, video: VideoInfo, place: str) -> TrackBuilder:
+    """Read the masks and the score of one annotation or result."""
     if len(values := entry["segmentations"]) != video.num_frames:
         raise ValueError(
             f"it has {len(values)} segmentations, but {video.name} has {video.num_frames} frames"
@@ -115,8 +128,8 @@ def _builder(entry: Mapping[str, Any], label: str, video: VideoInfo, place: str)
 
 
 def write_results(job: Job) -> None:
-    """A submission: each track once for each of its benchmark scores. A name in .zip gives the archive."""
-    video_ids, categories = _ids(job)
+    """Write a submission, which lists a track once for each benchmark score. A .zip name gives an archive."""
+    video_ids, categories = _video_and_category_ids(job)
 
     def entries() -> Iterator[dict[str, Any]]:
         for video_id, tracks in zip(video_ids, job.videos, strict=True):
@@ -137,22 +150,26 @@ def write_results(job: Job) -> None:
 
 @contextmanager
 def _open_results(path: Path) -> Iterator[IO[str]]:
+    """Open a results file for writing, as the one member of an archive if the path ends in .zip."""
     if path.suffix.lower() != ".zip":
         with path.open("w", encoding="ascii") as file:
             yield file
         return
     member = zipfile.ZipInfo("results.json")  # undated, so that the same results give the same bytes
-    member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
+    member.compress_type = zipfile.ZIP_DEFLATED
+    member.external_attr = 0o644 << 16  # Unix permissions
     with zipfile.ZipFile(path, "w") as archive, TextIOWrapper(archive.open(member, "w"), "ascii") as text:
         yield text
 
 
 def write_annotations(job: Job) -> None:
-    video_ids, categories = _ids(job)
+    """Write all videos to one annotation file, to serve as ground truth."""
+    video_ids, categories = _video_and_category_ids(job)
 
     def entries() -> Iterator[dict[str, Any]]:
         for video_id, tracks in zip(video_ids, job.videos, strict=True):
-            ids, video = _category_ids(tracks, categories), tracks.video
+            ids = _category_ids(tracks, categories)
+            video = tracks.video
             for track, masks in _segmentations(tracks):
                 if track.label in ids:
                     yield {
@@ -164,27 +181,27 @@ def write_annotations(job: Job) -> None:
                         "width": video.width,
                         "length": 1,
                         "segmentations": masks,
-                        "areas": [mask and int(coco.area(mask)) for mask in masks],
-                        "bboxes": [mask and np.asarray(coco.toBbox(mask)).tolist() for mask in masks],
+                        "areas": [int(coco.area(mask)) if mask else None for mask in masks],
+                        "bboxes": [
+                            np.asarray(coco.toBbox(mask)).tolist() if mask else None for mask in masks
+                        ],
                     }
 
     videos = (
         {
             "id": id,
-            "width": v.width,
-            "height": v.height,
-            "length": v.num_frames,
-            "file_names": job.image_names(v),
+            "width": video.width,
+            "height": video.height,
+            "length": video.num_frames,
+            "file_names": job.image_names(video),
         }
-        for id, v in zip(video_ids, (tracks.video for tracks in job.videos), strict=True)
+        for id, video in zip(video_ids, (tracks.video for tracks in job.videos), strict=True)
     )
     document = {
         "info": {"description": "Exported by masklet"},
         "videos": videos,
-        "categories": [
-            {"id": id, "name": name, "supercategory": "object"} for id, name in categories.items()
-        ],
-        "annotations": ({"id": id} | entry for id, entry in enumerate(entries(), 1)),
+        "categories": category_entries(categories),
+        "annotations": with_ids(entries()),
     }
     with job.path(job.name or "instances.json").open("w", encoding="ascii") as file:
         dump_json(document, file)
@@ -192,31 +209,34 @@ def write_annotations(job: Job) -> None:
         job.write_images(tracks.video, "JPEGImages")
 
 
-def _ids(job: Job) -> tuple[list[Any], dict[Any, str]]:
-    """Each video's id, and the categories by theirs: those of the file to be like, or counted from 1."""
+def _video_and_category_ids(job: Job) -> tuple[list[Any], dict[Any, str]]:
+    """Return each video's id, and the category names by id: those of `job.like`, or else counted from 1."""
     if job.like is None:
         return list(range(1, len(job.videos) + 1)), dict(enumerate(job.classes, 1))
     index = Index.read(job.like)
     ids = {video.name: id for id, video in index.videos.items()}
-    for ours in (tracks.video for tracks in job.videos):
-        if ours.name not in ids:
-            raise MaskletError(f"{job.like} has no video called {ours.name}")
-        theirs = index.videos[ids[ours.name]]
-        if ours.describe() != theirs.describe():
-            raise MaskletError(f"{ours.name} is {ours.describe()}, but {theirs.describe()} in {job.like}")
+    for exported in (tracks.video for tracks in job.videos):
+        if exported.name not in ids:
+            raise MaskletError(f"{job.like} has no video called {exported.name}")
+        annotated = index.videos[ids[exported.name]]
+        if exported.describe() != annotated.describe():
+            raise MaskletError(
+                f"{exported.name} is {exported.describe()}, but {annotated.describe()} in {job.like}"
+            )
     return [ids[tracks.video.name] for tracks in job.videos], index.categories
 
 
 def _category_ids(tracks: Tracks, categories: Mapping[Any, str]) -> dict[str, Any]:
+    """Map the tracks' classes to category ids, and warn of the labels in use that have none."""
     ids = {name: id for id, name in categories.items()}
     names = translation(tracks.classes, list(ids))
-    if lost := sorted({track.label for track in tracks} - names.keys()):
-        log.warning("%s: the annotation file has no category for %s", tracks.video.name, ", ".join(lost))
+    if unmatched := sorted({track.label for track in tracks} - names.keys()):
+        log.warning("%s: the annotation file has no category for %s", tracks.video.name, ", ".join(unmatched))
     return {label: ids[name] for label, name in names.items()}
 
 
 def _segmentations(tracks: Tracks) -> Iterator[tuple[Track, list[dict[str, Any] | None]]]:
-    """Each track with its mask in every frame. Only one track's masks are held at a time."""
+    """Yield each track with its COCO RLE, or None, for every frame. One track's masks are held at a time."""
     for track in tracks:
         masks: list[dict[str, Any] | None] = [None] * tracks.video.num_frames
         for frame in tracks.select([track.id]).frames(track.first_frame, track.last_frame + 1):
