@@ -1,4 +1,4 @@
-"""The field's metrics, on `Tracks`, one video at a time. `docs/scoring.md` gives the rules."""
+"""Compute the field's metrics on `Tracks`, one video at a time. `docs/scoring.md` gives the rules."""
 
 from masklet.evaluation.report import METRICS, Report, score
 

@@ -1,48 +1,56 @@
-"""The CLEAR metrics on masks (Voigtlaender et al., 2019): sMOTSA, MOTSA, MOTSP and identity switches."""
+"""Compute the CLEAR metrics on masks (Voigtlaender et al., 2019): sMOTSA, MOTSA, MOTSP and id switches."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from masklet.evaluation.overlaps import EPSILON, BoolArray, Ints, Numbers, Overlaps
+from masklet.evaluation.overlaps import Float64Array, IntArray, Overlaps
+from masklet.structures.arrays import BoolArray
+
+_CONTINUITY_BONUS = 1000.0  # outweighs any IoU, so that a match of the previous frame is kept if it can be
 
 
 class Clear(NamedTuple):
-    """Sums that add across videos and classes."""
+    """The CLEAR counts of one class in one video, which add up across videos and classes."""
 
     true_masks: int
-    matches: int
-    false_masks: int
-    switches: int
-    iou: float
+    true_positives: int
+    false_positives: int
+    id_switches: int
+    iou_sum: float
+    """The sum of the true positives' IoUs."""
 
     @classmethod
     def tally(cls, overlaps: Overlaps) -> "Clear":
-        frames = overlaps.true_frames[overlaps.trues]
-        objects, tracks = (
-            overlaps.true_tracks[overlaps.trues],
-            overlaps.predicted_tracks[overlaps.predictions],
-        )
+        """Match the masks frame by frame, and count the outcomes."""
+        frames = overlaps.true_frames[overlaps.true_indices]
+        true_ids = overlaps.true_tracks[overlaps.true_indices]
+        ids = overlaps.predicted_tracks[overlaps.predicted_indices]
 
-        def continuity(pairs: Ints, picked: BoolArray) -> Numbers:
-            start, stop = np.searchsorted(frames, [frames[pairs[0]] - 1, frames[pairs[0]]])
-            before = {(objects[pair], tracks[pair]) for pair in range(start, stop) if picked[pair]}
-            return 1000.0 * np.array([(objects[pair], tracks[pair]) in before for pair in pairs])
+        def continuity(pairs: IntArray, matched: BoolArray) -> Float64Array:
+            frame = frames[pairs[0]]
+            start, stop = np.searchsorted(frames, [frame - 1, frame])
+            previous = {(true_ids[pair], ids[pair]) for pair in range(start, stop) if matched[pair]}
+            return _CONTINUITY_BONUS * np.array([(true_ids[pair], ids[pair]) in previous for pair in pairs])
 
-        picked = overlaps.match(overlaps.ious * (overlaps.ious >= 0.5 - EPSILON), continuity)
-        order = np.flatnonzero(picked)[np.argsort(objects[picked], kind="stable")]
-        switches = int(((np.diff(objects[order]) == 0) & (np.diff(tracks[order]) != 0)).sum())
-        false_masks = len(overlaps.predicted_tracks) - len(order)
+        matched = overlaps.match(overlaps.thresholded_ious(), continuity)
+        by_object = np.flatnonzero(matched)[np.argsort(true_ids[matched], kind="stable")]
+        switched = (np.diff(true_ids[by_object]) == 0) & (np.diff(ids[by_object]) != 0)
         return cls(
-            len(overlaps.true_tracks), len(order), false_masks, switches, float(overlaps.ious[picked].sum())
+            true_masks=len(overlaps.true_tracks),
+            true_positives=len(by_object),
+            false_positives=len(overlaps.predicted_tracks) - len(by_object),
+            id_switches=int(switched.sum()),
+            iou_sum=float(overlaps.ious[matched].sum()),
         )
 
     @staticmethod
     def figures(parts: "list[Clear]") -> dict[str, float]:
-        true_masks, matches, false_masks, switches, iou = map(sum, zip(*parts, strict=True))
+        """Return the metrics of the summed counts: in percent, except for the count `IDSW`."""
+        true_masks, true_positives, false_positives, id_switches, iou_sum = map(sum, zip(*parts, strict=True))
         return {
-            "sMOTSA": 100 * (iou - false_masks - switches) / max(true_masks, 1),
-            "MOTSA": 100 * (matches - false_masks - switches) / max(true_masks, 1),
-            "MOTSP": 100 * iou / max(matches, 1),
-            "IDSW": switches,
+            "sMOTSA": 100 * (iou_sum - false_positives - id_switches) / max(true_masks, 1),
+            "MOTSA": 100 * (true_positives - false_positives - id_switches) / max(true_masks, 1),
+            "MOTSP": 100 * iou_sum / max(true_positives, 1),
+            "IDSW": id_switches,
         }

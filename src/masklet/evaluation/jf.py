@@ -1,4 +1,4 @@
-"""DAVIS's region similarity J and boundary accuracy F, unsupervised protocol (Caelles et al., 2019)."""
+"""Compute DAVIS's region similarity J and boundary accuracy F, unsupervised (Caelles et al., 2019)."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,104 +9,126 @@ import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from masklet.evaluation.overlaps import BoolArray, Numbers, void, without_overlaps
+from masklet.evaluation.overlaps import Float64Array, void_regions, without_overlaps
+from masklet.structures.arrays import BoolArray
 from masklet.structures.boxes import expand_box
 from masklet.structures.masks import Mask, Rle
 from masklet.structures.tracks import Frame, Tracks
 
+_TOLERANCE_SHARE_OF_DIAGONAL = 0.008
+
 
 @dataclass(frozen=True)
 class ObjectScore:
-    """One true object against the track that it is matched to. Each array holds J's figure, then F's."""
+    """The scores of one ground truth object against its matched track. Each array holds J, then F."""
 
     label: str
-    mean: Numbers
-    recall: Numbers
-    decay: Numbers
-    in_view: Numbers
-    """The mean over only the frames where either of the two shows."""
+    mean: Float64Array
+    recall: Float64Array
+    decay: Float64Array
+    in_view: Float64Array
+    """The mean over only the frames where either of the two is visible."""
 
     @classmethod
     def by_object(cls, truth: Tracks, predicted: Tracks) -> Iterator["ObjectScore"]:
+        """Match ground truth objects to tracks one to one, maximising J + F, and yield each one's scores."""
         objects = [track for track in truth if track.num_frames and not track.crowd]
-        true_frames, frames, meetings = _compare(truth, predicted)
+        true_frames, frames, pair_scores = _compare(truth, predicted)
         length = truth.video.num_frames
-        ids = [*frames, *[None] * (len(objects) - len(frames))]  # too few tracks are made up with empty ones
+        ids = list(frames)
+        ids += [None] * (len(objects) - len(ids))  # pad with empty tracks, so that every object gets a match
 
-        # A frame scores 1 where both are absent, and 0 unless they meet where either shows.
+        # A frame scores 1 if both are absent, its J and F if they are near each other, and otherwise 0.
         totals = np.zeros((len(objects), len(ids)))
         for row, track in enumerate(objects):
             for column, id in enumerate(ids):
-                ours, theirs = true_frames[track.id], frames.get(id, set())
-                absent = length - len(ours) - len(theirs) + len(ours & theirs)
-                totals[row, column] = 2 * absent + sum(j + f for _, j, f in meetings.get((track.id, id), ()))
+                in_truth, in_prediction = true_frames[track.id], frames.get(id, set())
+                absent = length - len(in_truth) - len(in_prediction) + len(in_truth & in_prediction)
+                scores = pair_scores.get((track.id, id), ())
+                totals[row, column] = 2 * absent + sum(j + f for _, j, f in scores)
 
         for row, column in zip(*linear_sum_assignment(totals, maximize=True), strict=True):
             track, id = objects[row], ids[column]
-            shown = np.zeros(length, bool)
-            shown[list(true_frames[track.id] | frames.get(id, set()))] = True
-            series = np.tile(~shown, (2, 1)).astype(float)
-            for frame, j, f in meetings.get((track.id, id), ()):
+            visible = np.zeros(length, bool)
+            visible[list(true_frames[track.id] | frames.get(id, set()))] = True
+            series = np.tile(~visible, (2, 1)).astype(float)
+            for frame, j, f in pair_scores.get((track.id, id), ()):
                 series[:, frame] = j, f
-            yield cls._of(track.label, series, shown)
+            yield cls._summarise(track.label, series, visible)
 
     @classmethod
-    def _of(cls, label: str, series: Numbers, shown: BoolArray) -> "ObjectScore":
-        quarter, last_quarter = (int(k * (len(shown) - 1) / 4 + 0.5) for k in (1, 3))
+    def _summarise(cls, label: str, series: Float64Array, visible: BoolArray) -> "ObjectScore":
+        """Summarise J and F of shape (2, frames), given the frames in which either track is visible."""
+        quarter, last_quarter = (int(k * (len(visible) - 1) / 4 + 0.5) for k in (1, 3))
         decay = series[:, : quarter + 1].mean(1) - series[:, last_quarter:].mean(1)
-        in_view = series[:, shown].mean(1) if shown.any() else np.ones(2)
+        in_view = series[:, visible].mean(1) if visible.any() else np.ones(2)
         return cls(label, series.mean(1), (series > 0.5).mean(1), decay, in_view)
 
     @staticmethod
     def figures(parts: "list[ObjectScore]") -> dict[str, float]:
-        def average(name: str) -> list[float]:
-            return (100 * np.mean([getattr(part, name) for part in parts], 0)).tolist()
+        """Return the DAVIS metrics in percent, averaged over the objects."""
 
-        figures = {"J&F": sum(average("mean")) / 2, "J&F_in_view": sum(average("in_view")) / 2}
-        for name, suffix in (("mean", ""), ("recall", "_recall"), ("decay", "_decay")):
-            figures[f"J{suffix}"], figures[f"F{suffix}"] = average(name)
+        def average(scores: list[Float64Array]) -> list[float]:
+            return (100 * np.mean(scores, 0)).tolist()
+
+        mean = average([part.mean for part in parts])
+        in_view = average([part.in_view for part in parts])
+        figures = {"J&F": sum(mean) / 2, "J&F_in_view": sum(in_view) / 2}
+        figures["J"], figures["F"] = mean
+        figures["J_recall"], figures["F_recall"] = average([part.recall for part in parts])
+        figures["J_decay"], figures["F_decay"] = average([part.decay for part in parts])
         return figures
 
 
-_Frames = dict[int | None, set[int]]
-_Meetings = dict[tuple[int, int | None], list[tuple[int, float, float]]]
+_FramesByTrack = dict[int | None, set[int]]
+_PairScores = dict[tuple[int, int | None], list[tuple[int, float, float]]]
 
 
-def _compare(truth: Tracks, predicted: Tracks) -> tuple[_Frames, _Frames, _Meetings]:
-    """The frames in which each true and each predicted track shows, and (frame, J, F) where two meet."""
-    radius = int(np.ceil(0.008 * np.hypot(truth.video.height, truth.video.width)))
-    true_frames: _Frames = defaultdict(set)
-    frames: _Frames = {track.id: set() for track in predicted}
-    meetings: _Meetings = defaultdict(list)
+def _compare(truth: Tracks, predicted: Tracks) -> tuple[_FramesByTrack, _FramesByTrack, _PairScores]:
+    """Compare all ground truth and predicted masks, frame by frame.
+
+    Return the frames in which each ground truth track is visible, the same for each predicted track, and
+    (frame, J, F) by pair of ids for the frames in which the two are near each other.
+    """
+    radius = int(np.ceil(_TOLERANCE_SHARE_OF_DIAGONAL * np.hypot(truth.video.height, truth.video.width)))
+    true_frames: _FramesByTrack = defaultdict(set)
+    frames: _FramesByTrack = {track.id: set() for track in predicted}
+    pair_scores: _PairScores = defaultdict(list)
     for true, frame in zip(truth.frames(), predicted.frames(), strict=True):
-        hidden = Rle.union(regions).decode() if (regions := void(true)) else None
-        shapes = _shapes(without_overlaps(frame, true), hidden, radius)
+        regions = void_regions(true)
+        void = Rle.union(regions).decode() if regions else None
+        shapes = _shapes(without_overlaps(frame, true), void, radius)
         for id in shapes:
             frames[id].add(frame.index)
-        for true_id, ours in _shapes(true, hidden, radius).items():
+        for true_id, true_shape in _shapes(true, void, radius).items():
             true_frames[true_id].add(frame.index)
-            for id, theirs in shapes.items():
-                if ours.is_near(theirs):
-                    meetings[true_id, id].append((frame.index, ours.mask.iou(theirs.mask), ours.f(theirs)))
-    return true_frames, frames, meetings
+            for id, shape in shapes.items():
+                if true_shape.is_near(shape):
+                    j, f = true_shape.mask.iou(shape.mask), true_shape.f_measure(shape)
+                    pair_scores[true_id, id].append((frame.index, j, f))
+    return true_frames, frames, pair_scores
 
 
-def _shapes(frame: Frame, hidden: Mask | None, radius: int) -> dict[int, "_Shape"]:
-    masks = (rle.decode().without(hidden) if hidden else rle.decode() for rle in frame.masks)
+def _shapes(frame: Frame, void: Mask | None, radius: int) -> dict[int, "_Shape"]:
+    """Return a frame's masks by track id, less the void, and without those that are then empty."""
+    masks = (rle.decode().without(void) if void else rle.decode() for rle in frame.masks)
     return {id: _Shape(mask, radius) for id, mask in zip(frame.ids, masks, strict=True) if mask.area}
 
 
 @dataclass(frozen=True)
 class _Shape:
+    """A mask with its boundary, computed on demand. `radius` is the boundary tolerance in pixels."""
+
     mask: Mask
     radius: int
 
     def is_near(self, other: "_Shape") -> bool:
+        """Return whether the boxes are within the tolerance of each other. If not, J and F are both 0."""
         a, b = self.mask.box, other.mask.box
         return max(a[0] - b[2], a[1] - b[3], b[0] - a[2], b[1] - a[3]) <= self.radius
 
-    def f(self, other: "_Shape") -> float:
-        """The harmonic mean of the shares of each boundary that lie within the radius of the other."""
+    def f_measure(self, other: "_Shape") -> float:
+        """Return F, the harmonic mean of the shares of each boundary within the tolerance of the other."""
         if not (self.boundary.area and other.boundary.area):  # a mask that fills the frame has none
             return float(self.boundary.area == other.boundary.area)
         recall = self.boundary.intersection(other.band) / self.boundary.area
@@ -126,12 +148,9 @@ class _Shape:
 
     @cached_property
     def band(self) -> Mask:
+        """The boundary, dilated by the tolerance."""
         box = expand_box(self.boundary.box, self.radius, self.radius, *self.mask.frame_shape)
         y, x = np.ogrid[-self.radius : self.radius + 1, -self.radius : self.radius + 1]
         disc = (x**2 + y**2 <= self.radius**2).astype(np.uint8)
-        return Mask(
-            cv2.dilate(self.boundary.within(box).view(np.uint8), disc) > 0,
-            box[0],
-            box[1],
-            self.mask.frame_shape,
-        )
+        dilated = cv2.dilate(self.boundary.within(box).view(np.uint8), disc) > 0
+        return Mask(dilated, box[0], box[1], self.mask.frame_shape)

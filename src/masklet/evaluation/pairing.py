@@ -1,4 +1,4 @@
-"""`evaluate`: pairing the videos and frames of two sets of tracks, so that the metrics can score them."""
+"""Pair the videos and frames of ground truth and predictions, and score them with `evaluate`."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from dataclasses import replace
 from masklet.errors import MaskletError
 from masklet.evaluation import METRICS, Report, score
 from masklet.formats.loading import Videos, load_all
+from masklet.formats.ytvis import Index
 from masklet.structures.builder import even_times
 from masklet.structures.tracks import NO_CLASS, Tracks, VideoInfo
 from masklet.utils.files import PathLike
@@ -26,15 +27,28 @@ def evaluate(
     like: PathLike | None = None,
     partial: bool = False,
 ) -> Report:
-    """Score predictions against the truth. Each is a path that `load_all` reads, or tracks.
+    """Score predictions against the ground truth.
 
-    Videos are paired by name, or regardless of it if each side has one. With `partial`, only the videos
-    on both sides are scored. YouTube-VIS results take their ids from the truth, or from `like`.
+    Videos are paired by name, or regardless of it if each side has only one.
+
+    Args:
+        truth: The ground truth: a path that `load_all` reads, `Tracks`, or `Tracks` by video name.
+        predictions: The predictions, in any of the same forms.
+        metrics: The families of metrics to compute, among "ap", "jf", "hota" and "clear".
+        like: The annotation file that YouTube-VIS results take their ids from, if it is not `truth`.
+        partial: Whether to score only the videos that are on both sides, rather than refuse a missing one.
+
+    Returns:
+        The metrics overall, by class and by video.
+
+    Raises:
+        MaskletError: An input can't be read, a metric is unknown, the two sides' videos or frames don't
+            correspond, or there is nothing to score.
     """
-    true_videos = _videos(truth, like)
+    true_videos = _as_videos(truth, like)
     index = true_videos.index if isinstance(true_videos, Videos) else None
-    videos = _videos(predictions, like or index)
-    report = score(_pairs(true_videos, videos, partial), metrics)
+    predicted_videos = _as_videos(predictions, like or index)
+    report = score(_pairs(true_videos, predicted_videos, partial), metrics)
     if not report.overall:
         if any(len(tracks) for tracks in true_videos.values()) and set(metrics) == {"ap"}:
             raise MaskletError("AP needs classes in both the truth and the predictions")
@@ -42,96 +56,107 @@ def evaluate(
     return report
 
 
-def _videos(source: Scorable, like: object) -> Mapping[str, Tracks]:
+def _as_videos(source: Scorable, like: PathLike | Index | None) -> Mapping[str, Tracks]:
     if isinstance(source, str | os.PathLike):
-        return load_all(source, like=like)  # type: ignore[arg-type]
+        return load_all(source, like=like)
     return {source.video.name: source} if isinstance(source, Tracks) else source
 
 
 def _pairs(
-    truth: Mapping[str, Tracks], videos: Mapping[str, Tracks], partial: bool
+    truth: Mapping[str, Tracks], predictions: Mapping[str, Tracks], partial: bool
 ) -> Iterator[tuple[Tracks, Tracks]]:
-    if len(truth) == len(videos) == 1:
-        names = list(zip(truth, videos, strict=True))
-    else:
-        names = [(name, name) for name in truth if name in videos]
-        if not names:
-            raise MaskletError(f"the truth has {_some(truth)}, but the predictions have {_some(videos)}")
-        for what, lacking in (
-            ("predictions", truth.keys() - videos.keys()),
-            ("truth", videos.keys() - truth.keys()),
-        ):
-            if lacking and not partial:
-                raise MaskletError(
-                    f"no {what} for {_some(sorted(lacking))}; `partial=True` scores only the rest"
-                )
-    unnamed: set[str] = set()
-    for true_name, name in names:
-        true, predicted = _align(truth[true_name], videos[name])
+    """Yield each video's aligned ground truth and predictions. Warn of classes that can't be predicted."""
+    unpredictable: set[str] = set()
+    for true_name, name in _paired_names(truth, predictions, partial):
+        true, predicted = _align(truth[true_name], predictions[name])
         if (NO_CLASS,) not in (true.classes, predicted.classes):
-            unnamed |= {track.label for track in true} - set(
-                translation(predicted.classes, true.classes).values()
-            )
+            predictable = set(translation(predicted.classes, true.classes).values())
+            unpredictable |= {track.label for track in true} - predictable
         yield true, predicted
-    if unnamed:
-        log.warning(
-            "The predictions' vocabulary has no %s, so only J&F can credit those", ", ".join(sorted(unnamed))
-        )
+    if unpredictable:
+        listing = ", ".join(sorted(unpredictable))
+        log.warning("The predictions' vocabulary has no %s, so only J&F can credit those", listing)
+
+
+def _paired_names(
+    truth: Collection[str], predictions: Collection[str], partial: bool
+) -> list[tuple[str, str]]:
+    """Return the names of the videos to score, as (ground truth's, predictions')."""
+    if len(truth) == len(predictions) == 1:
+        return list(zip(truth, predictions, strict=True))
+    names = [(name, name) for name in truth if name in predictions]
+    if not names:
+        raise MaskletError(f"the truth has {_some(truth)}, but the predictions have {_some(predictions)}")
+    missing_by_side = {"predictions": set(truth) - set(predictions), "truth": set(predictions) - set(truth)}
+    for side, missing in missing_by_side.items():
+        if missing and not partial:
+            raise MaskletError(f"no {side} for {_some(sorted(missing))}; `partial=True` scores only the rest")
+    return names
 
 
 def _some(names: Collection[str]) -> str:
-    return (
-        ", ".join(list(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "") or "no videos"
-    )
+    """Return the first three names for a message, and how many more there are."""
+    listing = ", ".join(list(names)[:3])
+    if len(names) > 3:
+        listing += f" and {len(names) - 3} more"
+    return listing or "no videos"
 
 
 def _align(truth: Tracks, predicted: Tracks) -> tuple[Tracks, Tracks]:
-    """Both on the truth's frames, which may be only some of those predicted."""
+    """Return both sides on the ground truth's frames, which may be only some of those predicted."""
     if truth.video.open_ended and predicted.video.open_ended:
         longer = max(truth.video, predicted.video, key=lambda video: video.num_frames)
-        truth, predicted = _lengthened(truth, longer), _lengthened(predicted, longer)
+        truth, predicted = _padded(truth, longer), _padded(predicted, longer)
     elif truth.video.open_ended:
         truth = fitted(truth, predicted.video)
     elif predicted.video.open_ended:
         predicted = fitted(predicted, truth.video)
 
-    ours, theirs = truth.video, predicted.video
-    if ours.num_frames < theirs.num_frames and (ours.frame_names or ours.frame_numbers):
-        places = {_stem(theirs, index): index for index in range(theirs.num_frames)}
-        wanted = [places.get(_stem(ours, index), -1) for index in range(ours.num_frames)]
+    true_video, video = truth.video, predicted.video
+    if true_video.num_frames < video.num_frames and (true_video.frame_names or true_video.frame_numbers):
+        indices = {_unpadded_stem(video, index): index for index in range(video.num_frames)}
+        wanted = [
+            indices.get(_unpadded_stem(true_video, index), -1) for index in range(true_video.num_frames)
+        ]
+        all_found = min(wanted, default=-1) >= 0
         # Frames 0, 1, 2 and so on may be a clip renumbered, which says nothing of where it lies.
-        if min(wanted, default=-1) >= 0 and (
-            theirs.frame_names or ours.frame_numbers or wanted[-1] > len(wanted)
-        ):
+        if all_found and (video.frame_names or true_video.frame_numbers or wanted[-1] > len(wanted)):
             log.info(
                 "%s: scored on the %d of its %d frames that the truth has",
-                ours.name,
+                true_video.name,
                 len(wanted),
-                len(places),
+                len(indices),
             )
             predicted = predicted.sample(wanted)
-    if ours.describe() != predicted.video.describe():
+    expected = true_video.describe()
+    if expected != predicted.video.describe():
         raise MaskletError(
-            f"{ours.name} is {ours.describe()} in the truth, but {theirs.describe()} as predicted"
+            f"{true_video.name} is {expected} in the truth, but {video.describe()} as predicted"
         )
     return truth, predicted
 
 
-def _stem(video: VideoInfo, index: int) -> str:
+def _unpadded_stem(video: VideoInfo, index: int) -> str:
     return video.frame_stem(index).lstrip("0")
 
 
-def _lengthened(tracks: Tracks, like: VideoInfo, extra: int = 0) -> Tracks:
-    """A MOTS file says nothing of the frames after its last mask; an empty one not even their size."""
+def _padded(tracks: Tracks, like: VideoInfo, extra: int = 0) -> Tracks:
+    """Extend open-ended tracks with empty frames, to the length of `like` plus `extra`.
+
+    A MOTS file says nothing of the frames after its last mask, and an empty one not even their size.
+    """
     size = tracks.video if tracks.video.height else like
     times = even_times(max(like.num_frames + extra, tracks.video.num_frames))
     return tracks.with_video(replace(tracks.video, height=size.height, width=size.width, times=times))
 
 
 def fitted(tracks: Tracks, video: VideoInfo) -> Tracks:
-    """MOTS frames count from 1 if frame 0 is empty, and the video's files or its length say so."""
-    late = all(track.first_frame for track in tracks)
-    if late and (video.counts_from_one or tracks.video.num_frames == video.num_frames + 1):
-        tracks = _lengthened(tracks, video, extra=1)
+    """Fit open-ended tracks, as from a MOTS file, to a video's frames.
+
+    Their frames are taken to count from 1 if frame 0 is empty, and the video's files or its length say so.
+    """
+    starts_empty = all(track.first_frame for track in tracks)
+    if starts_empty and (video.counts_from_one or tracks.video.num_frames == video.num_frames + 1):
+        tracks = _padded(tracks, video, extra=1)
         return tracks.sample(range(1, tracks.video.num_frames))
-    return _lengthened(tracks, video)
+    return _padded(tracks, video)

@@ -1,4 +1,4 @@
-"""Scoring a set of videos, overall and by class and video."""
+"""Score a set of videos, overall and by class and video."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -27,31 +27,37 @@ METRICS = tuple(_FIGURES)
 
 
 class _Part(NamedTuple):
-    """What one metric found for one class, or one object, in one video."""
+    """A part holds one metric's sums for one class, or one object, in one video."""
 
     metric: str
     video: str
     label: str | None
-    """None where classes play no part."""
+    """The class, or None if the scoring is class-agnostic."""
     sums: Any
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Figures in percent, but for the count `IDSW`. One that doesn't apply to the inputs is absent."""
+    """A report holds the metrics that `evaluate` computed, by name, such as "AP", "J&F" or "HOTA".
+
+    Values are in percent, except for the count `IDSW`. A metric that doesn't apply to the inputs is absent.
+    """
 
     _parts: list[_Part]
 
     @cached_property
     def overall(self) -> Figures:
+        """The metrics over all videos and classes."""
         return _figures(self._parts)
 
     @cached_property
     def by_class(self) -> dict[str, Figures]:
+        """The metrics of each class, by class name in alphabetical order."""
         return dict(sorted(self._by(lambda part: part.label).items()))
 
     @cached_property
     def by_video(self) -> dict[str, Figures]:
+        """The metrics of each video, by video name."""
         return self._by(lambda part: part.video)
 
     def __repr__(self) -> str:
@@ -65,9 +71,9 @@ class Report:
 
 
 def score(videos: Iterable[tuple[Tracks, Tracks]], metrics: Collection[str] = METRICS) -> Report:
-    """Score each video's (truth, predictions), which have the same frames. Only sums outlive a video.
+    """Score pairs of (ground truth, predictions) that have the same frames, keeping only each video's sums.
 
-    A class with no true object in any video is left out, so predictions of it cost nothing.
+    A class with no ground truth object in any video is left out, so predictions of it cost nothing.
     """
     for metric in metrics:
         if metric not in METRICS:
@@ -76,13 +82,13 @@ def score(videos: Iterable[tuple[Tracks, Tracks]], metrics: Collection[str] = ME
     labelled: set[str | None] = set()
     for truth, predicted in videos:
         labelled |= {label for track in truth if not track.crowd for label in (track.label, None)}
-        parts += [
-            _Part(metric, truth.video.name, *rest) for metric, *rest in _measure(truth, predicted, metrics)
-        ]
+        for metric, label, sums in _measure(truth, predicted, metrics):
+            parts.append(_Part(metric, truth.video.name, label, sums))
     return Report([part for part in parts if part.label in labelled])
 
 
 def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield (metric, class, sums) for one video. HOTA and CLEAR ignore classes if a side has none."""
     has_classes = (NO_CLASS,) not in (truth.classes, predicted.classes)
     names = translation(predicted.classes, truth.classes)
     if "ap" in metrics and has_classes:
@@ -96,14 +102,15 @@ def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iter
         true_ids = [track.id for track in truth if not track.crowd and label in (None, track.label)]
         ids = [track.id for track in predicted if label in (None, names.get(track.label))]
         if true_ids or ids:
-            some = overlaps.between(true_ids, ids)
+            subset = overlaps.between(true_ids, ids)
             if "hota" in metrics:
-                yield "hota", label, Hota.count(some)
+                yield "hota", label, Hota.count(subset)
             if "clear" in metrics:
-                yield "clear", label, Clear.tally(some)
+                yield "clear", label, Clear.tally(subset)
 
 
 def _figures(parts: list[_Part]) -> Figures:
+    """Combine the parts of each family of metrics into that family's values."""
     figures: Figures = {}
     for metric, combine in _FIGURES.items():
         if sums := [part.sums for part in parts if part.metric == metric]:
