@@ -1,4 +1,4 @@
-"""Reading footage as a stream of upright RGB frames with real times, and writing video."""
+"""Read footage as a stream of upright RGB frames with timestamps, and write video."""
 
 from masklet.video.annotated import read_frames
 from masklet.video.audio import AudioSource

@@ -1,4 +1,4 @@
-"""Passing frames from the thread that receives them to a reader that may be slower."""
+"""Pass frames from the thread that receives them to a reader that may be slower."""
 
 import threading
 import time
@@ -34,46 +34,48 @@ class FrameBuffer:
         self._waiting: deque[LazyFrame] = deque()
         self._changed = threading.Condition()
         self._live = False
-        self._over = False
+        self._closed = False
         self._error: Exception | None = None
 
     def put(self, lazy_frame: LazyFrame) -> None:
         """Add a file's frame, once the reader has taken the one before it."""
         with self._changed:
-            self._changed.wait_for(lambda: self._over or not self._waiting)
+            self._changed.wait_for(lambda: self._closed or not self._waiting)
             self._append(lazy_frame)
 
     def put_live(self, lazy_frame: LazyFrame, pixels: int) -> None:
         """Add a live frame of that many pixels, and drop those that are stale or don't fit."""
-        room = max(_MAX_PIXELS // max(pixels, 1), 1)
+        capacity = max(_MAX_PIXELS // max(pixels, 1), 1)
         with self._changed:
             self._live = True
             self._append(lazy_frame)
-            while len(self._waiting) > room or lazy_frame.time - self._waiting[0].time > _STALE_SECONDS:
+            while len(self._waiting) > capacity or lazy_frame.time - self._waiting[0].time > _STALE_SECONDS:
                 self._waiting.popleft()
 
     def sleep(self, seconds: float) -> None:
         """Pause the receiving thread. It ends here if the reader stops meanwhile."""
         with self._changed:
-            if self._changed.wait_for(lambda: self._over, seconds):
+            if self._changed.wait_for(lambda: self._closed, seconds):
                 raise _ReaderStoppedError
 
     def __iter__(self) -> Iterator[LazyFrame]:
         """Yield a file's frames, or a live source's in batches that are thinned to the reader's pace."""
         thread = threading.Thread(target=self._run, daemon=True)
         thread.start()
-        most = _MAX_FRAMES // 4
+        batch_size = _MAX_FRAMES // 4
         try:
             while batch := self._take():
                 if not self._live:
                     yield from batch
                     continue
-                places = np.linspace(len(batch) - 1, 0, min(most, len(batch))).round().astype(int)[::-1]
+                indices = (
+                    np.linspace(len(batch) - 1, 0, min(batch_size, len(batch))).round().astype(int)[::-1]
+                )
                 start = time.monotonic()
-                yield from (batch[place] for place in places[:-1])
+                yield from (batch[index] for index in indices[:-1])
                 yield batch[-1]._replace(latest=True)
-                affordable = len(places) * _WORK_SECONDS / max(time.monotonic() - start, 1e-3)
-                most = int(np.clip(affordable, 1, _MAX_FRAMES))
+                affordable = len(indices) * _WORK_SECONDS / max(time.monotonic() - start, 1e-3)
+                batch_size = int(np.clip(affordable, 1, _MAX_FRAMES))
             if self._error:
                 raise self._error
         finally:
@@ -81,18 +83,19 @@ class FrameBuffer:
             thread.join(_JOIN_SECONDS)
 
     def _append(self, lazy_frame: LazyFrame) -> None:
-        if self._over:
+        if self._closed:
             raise _ReaderStoppedError
         self._waiting.append(lazy_frame)
         self._changed.notify_all()
 
     def _take(self) -> list[LazyFrame]:
+        """Wait for frames and return all that are buffered. An empty list means that the source has ended."""
         with self._changed:
-            while not (self._over or self._waiting):
+            while not (self._closed or self._waiting):
                 self._changed.wait(_POLL_SECONDS)
             if self._live and self._waiting:
                 gathered = self._waiting[-1].time - self._waiting[0].time
-                self._changed.wait_for(lambda: self._over, _GATHER_SECONDS - gathered)
+                self._changed.wait_for(lambda: self._closed, _GATHER_SECONDS - gathered)
             batch = list(self._waiting)
             self._waiting.clear()
             self._changed.notify_all()
@@ -109,5 +112,5 @@ class FrameBuffer:
 
     def _close(self) -> None:
         with self._changed:
-            self._over = True
+            self._closed = True
             self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""Opening a camera or a stream's address: its password, its timeouts and its TLS certificate."""
+"""Open a camera or a stream's address, with its password, timeouts and TLS verification."""
 
 import errno
 import os
@@ -35,6 +35,7 @@ def origin(address: str) -> str:
         port = f":{parts.port}" if parts.port else ""
     except ValueError:
         parts = None
+    # An "@" after the host is the sign of a password with an unescaped "/", "?" or "#".
     if (
         not parts
         or not parts.hostname
@@ -67,9 +68,8 @@ def connect(address: str, camera_format: str | None, name: str, timeout_seconds:
     try:
         if camera_format:
             # Few cameras offer AVFoundation's default of 29.97.
-            return _open(
-                address, {"framerate": "30"} if camera_format == "avfoundation" else {}, camera_format
-            )
+            options = {"framerate": "30"} if camera_format == "avfoundation" else {}
+            return _open(address, options, camera_format)
         return _open_address(address, timeout_seconds)
     except (av.HTTPNotFoundError, av.HTTPOtherClientError) as error:
         failure: MaskletError = StreamGoneError(f"cannot open {name}: {error.strerror}")
@@ -82,7 +82,8 @@ def _open_address(address: str, timeout_seconds: float) -> InputContainer:
     """Open an address so that every TLS connection is verified. A playlist is allowed no TLS at all."""
     # The timeouts are FFmpeg's own. PyAV's take the GIL every 0.1 s, which can crash a program
     # that exits while a thread still waits for a stalled stream.
-    microseconds, parts = str(round(timeout_seconds * 1e6)), urlsplit(address)
+    microseconds = str(round(timeout_seconds * 1e6))
+    parts = urlsplit(address)
     options = {"rw_timeout": microseconds, "rtsp_flags": "prefer_tcp"}
     if parts.scheme in ("rtsp", "rtsps", "udp"):  # to RTMP, this option means "listen"
         options["timeout"] = microseconds
@@ -115,7 +116,7 @@ def _open(address: str, options: dict[str, str], format: str | None = None) -> I
     return av.open(
         address,
         format=format,
-        options=dict(decoding.BOUNDED),
+        options=dict(decoding.SIZE_LIMIT_OPTIONS),
         container_options={"analyzeduration": "500000", **options},
         metadata_errors="replace",
     )

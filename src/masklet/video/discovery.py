@@ -1,4 +1,4 @@
-"""Finding the videos among a user's inputs, and giving each a name of its own."""
+"""Find the videos among a user's inputs, and give each a unique name."""
 
 import logging
 from collections import Counter
@@ -14,13 +14,16 @@ from masklet.video.sources import name_of
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (
-    *(".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
-    *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
-)
+    ".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg",
+    ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m",
+)  # fmt: skip
 
 
 def find_videos(inputs: Iterable[Path]) -> dict[str, Path]:
-    """Each video among files, folders of frames and folders of either, under a name of its own."""
+    """Return the videos among files, folders of frames and folders of either, by unique name.
+
+    Names that clash are lengthened with those of their parent folders.
+    """
     found = {video.resolve(): video for path in inputs for video in _expand(path)}
     names = {path: name_of(path) for path in found.values()}
     for depth in count(1):
@@ -35,17 +38,18 @@ def find_videos(inputs: Iterable[Path]) -> dict[str, Path]:
 
 
 def _expand(path: Path) -> list[Path]:
+    """Return the videos that one input stands for: a file, a folder of frames, or a folder's videos."""
     if not path.exists():
         raise missing_file_error(path)
     if not path.is_dir():
         return [path]
     videos = folders.list_files(path, VIDEO_SUFFIXES)
-    inner = [child for child in visible_entries(path) if child.is_dir()]
-    if deeper := [child for child in inner if folders.list_files(child, VIDEO_SUFFIXES)]:
+    subfolders = [child for child in visible_entries(path) if child.is_dir()]
+    if with_videos := [child for child in subfolders if folders.list_files(child, VIDEO_SUFFIXES)]:
         log.warning(
-            "%s: left out the videos in its folders, such as %s; name those too", path, deeper[0].name
+            "%s: left out the videos in its folders, such as %s; name those too", path, with_videos[0].name
         )
-    videos += [child for child in inner if folders.list_files(child) and child not in deeper]
+    videos += [child for child in subfolders if folders.list_files(child) and child not in with_videos]
     # Videos may lie among photographs, and frames beside a preview of them.
     if len(videos) < 2 and len(images := folders.list_files(path)) > 2 * len(videos):
         if videos:

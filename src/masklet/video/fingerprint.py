@@ -1,4 +1,4 @@
-"""Identifying a video by its contents, and noticing when they change while it is being read."""
+"""Identify a video by its contents, and notice when they change while it is being read."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -59,6 +59,6 @@ class VideoFiles:
 
 
 def footage_files(*sources: Path | None) -> Iterator[Path]:
-    """Yield each video file, and the pictures of each folder of frames."""
+    """Yield each video file, and the images of each folder of frames."""
     for source in filter(None, sources):
         yield from list_files(source) if source.is_dir() else [source]

@@ -1,4 +1,4 @@
-"""What every kind of source gives: frames whose pictures are made only if they are wanted."""
+"""The frames that every source yields, which are converted to RGB only on demand."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,11 +6,15 @@ from typing import NamedTuple
 from masklet.errors import MaskletError
 from masklet.structures.images import RgbImage
 
-MAX_SIDE, MAX_PIXELS = 16_384, 85_000_000  # 12K cinema has 80 million
+MAX_SIDE = 16_384  # pixels
+MAX_PIXELS = 85_000_000  # 12K cinema has 80 million
 
 
 class LazyFrame(NamedTuple):
-    """The fields are those of `DecodedFrame`. `picture` must be called before the next entry is taken."""
+    """A frame whose image is made on demand. Its fields are those of `DecodedFrame`.
+
+    `image` must be called before the next frame is taken from the source.
+    """
 
     number: int
     time: float
@@ -26,6 +30,7 @@ class DamagedVideoError(MaskletError):
 
 
 def check_frame_size(height: int, width: int, source: object) -> None:
+    """Raise `MaskletError` if frames of this size are above the limit."""
     if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
         raise MaskletError(
             f"{source} has frames of {width}×{height}, above the limit of "

@@ -1,4 +1,4 @@
-"""Cameras and streams, which go on whether or not we keep up, and are reconnected if they break off."""
+"""Read cameras and streams, which go on whether or not we keep up, and reconnect if they break off."""
 
 import errno
 import logging
@@ -26,15 +26,16 @@ from masklet.video.lazy_frames import DamagedVideoError, LazyFrame
 
 log = logging.getLogger(__name__)
 
-_CAMERAS = {
+_CAMERAS = {  # by platform: FFmpeg's demuxer, and the form of a device's address
     "linux": ("v4l2", "/dev/video{}"),
     "darwin": ("avfoundation", "{}"),
     "win32": ("dshow", "video={}"),
 }
 
 TIMEOUT_SECONDS = 10.0
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 15.0
-_HASTE = 1.1  # frames that come in a burst are let through this much faster than they were filmed
+_FIRST_RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 15.0
+_BURST_SPEEDUP = 1.1  # frames that come in a burst are let through this much faster than they were filmed
 _CLOCK_FRAMES = 64  # the latest frames, whose arrivals tie the stream's clock to ours
 _REMEMBERED_FRAMES = 3000  # more than the three segments with which a live HLS stream starts
 
@@ -49,21 +50,22 @@ class LiveSource:
 
     @classmethod
     def named(cls, source: object) -> "LiveSource | None":
-        """If it is a URL, `camera:N` or `/dev/videoN`."""
+        """Return the live source that a URL, `camera:N` or `/dev/videoN` names, or None for all else."""
         if not isinstance(source, str):
             return None
         if re.match(r"[A-Za-z][\w+.-]+://", source):
             return cls(origin(source), with_password(source))
-        if camera := re.fullmatch(r"/dev/video(\d+)" if Path(source).exists() else r"camera:(.+)", source):
-            format, pattern = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
-            return cls(f"camera:{camera[1]}", pattern.format(camera[1]), format)
+        pattern = r"/dev/video(\d+)" if Path(source).exists() else r"camera:(.+)"
+        if camera := re.fullmatch(pattern, source):
+            demuxer, address = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
+            return cls(f"camera:{camera[1]}", address.format(camera[1]), demuxer)
         return None
 
     @property
     def name(self) -> str:
-        """For a recording that starts now. Two cameras of one recorder may start together."""
-        place = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
-        return f"{place}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        """A name for a run that starts now. Its end is random, since two cameras may start together."""
+        host = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
+        return f"{host}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
     def lazy_frames(self, end: float = math.inf) -> Iterator[LazyFrame]:
         """Yield the frames until the source ends. An outage is waited out, but not past `end` seconds."""
@@ -99,18 +101,22 @@ class _Timeline:
 
 
 class _Receiver:
-    """Reads a feed into a buffer, over as many connections as it takes."""
+    """Reads a live source into a buffer, over as many connections as it takes."""
 
     def __init__(self, live_source: LiveSource, buffer: FrameBuffer) -> None:
-        self._live_source, self._buffer = live_source, buffer
+        self._source = live_source
+        self._buffer = buffer
         self._timeline = _Timeline()
         self._format = ""  # the demuxer of the first connection
-        self._first_frame: tuple[float | None, int] | None = None  # the last connection's: stamp and checksum
+        # The timestamp and checksum of the last connection's first frame.
+        self._first_frame: tuple[float | None, int] | None = None
         self._timestamps: deque[float | None] = deque(maxlen=_REMEMBERED_FRAMES)
 
     def run(self, end: float) -> None:
-        """Receive until the feed ends. A failure is retried, unless it precedes the first frame."""
-        delay, hung_up, last_warning = _FIRST_RETRY_SECONDS, False, ""
+        """Receive until the source ends. A failure is retried, unless it precedes the first frame."""
+        delay = _FIRST_RETRY_SECONDS
+        hung_up = False
+        last_warning = ""
         while True:
             frames_before = self._timeline.num_frames
             try:
@@ -122,24 +128,24 @@ class _Receiver:
                     raise
                 hung_up, warning = False, str(error)
             if self._timeline.num_frames > frames_before:
-                delay, last_warning = _FIRST_RETRY_SECONDS, ""
+                delay = _FIRST_RETRY_SECONDS
+                last_warning = ""
             if warning and warning != last_warning:
-                log.warning("%s; trying to reconnect", last_warning := warning)
+                log.warning("%s; trying to reconnect", warning)
+                last_warning = warning
             self._buffer.sleep(min(delay, max(end - self._timeline.now(), 0)))
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
             if self._timeline.now() >= end:
-                log.warning(
-                    "%s sent nothing after %.1f s", self._live_source.public, self._timeline.last_time
-                )
+                log.warning("%s sent nothing after %.1f s", self._source.public, self._timeline.last_time)
                 return
 
     def _receive(self, hung_up: bool) -> bool:
-        """Read one connection. Return True if the feed has ended, and raise if it has broken off.
+        """Read one connection. Return True if the source has ended, and raise if it has broken off.
 
         False means that the server hung up without saying which. The next connection, for which
-        `hung_up` is set, decides: the feed has ended if it is gone or starts over from the same frame.
+        `hung_up` is set, decides: the source has ended if it is gone or starts over from the same frame.
         """
-        live_source = self._live_source
+        live_source = self._source
         try:
             container = connect(live_source.address, live_source.format, live_source.public, TIMEOUT_SECONDS)
         except StreamGoneError:
@@ -168,17 +174,17 @@ class _Receiver:
 
     @property
     def _is_camera(self) -> bool:
-        """Whether it is of a kind for which FFmpeg can't tell an end from a lost connection."""
-        return bool(self._live_source.format) or self._live_source.public.startswith(("rtsp", "rtp", "udp"))
+        """Whether the source is of a kind for which FFmpeg can't tell an end from a lost connection."""
+        return bool(self._source.format) or self._source.public.startswith(("rtsp", "rtp", "udp"))
 
     def _broke_off(self) -> MaskletError:
-        return MaskletError(f"{self._live_source.public} broke off at {self._timeline.last_time:.1f} s")
+        return MaskletError(f"{self._source.public} broke off at {self._timeline.last_time:.1f} s")
 
     def _read_file(self, container: InputContainer, seconds: float) -> None:
         """Read every frame of a file on a server, which has a duration and waits for us."""
         reached, step = 0.0, 0.0
         try:
-            for lazy_frame in decoding.lazy_frames(container, self._live_source.public):
+            for lazy_frame in decoding.lazy_frames(container, self._source.public):
                 reached, step = lazy_frame.time, lazy_frame.time - reached
                 self._buffer.put(lazy_frame)
         except DamagedVideoError as error:
@@ -186,30 +192,29 @@ class _Receiver:
                 raise DamagedVideoError(str(error).replace("is damaged", "broke off")) from None
         if self._format == "hls" and reached + step < seconds - 1:  # FFmpeg skips what it can't open
             raise DamagedVideoError(
-                f"{self._live_source.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
+                f"{self._source.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
                 "some segments are missing, or are not plain http"
             )
 
     def _read_live(self, container: InputContainer, hung_up: bool) -> bool:
         """Read a live connection's frames. Return False, with none read, if they repeat the last one's."""
-        stream = decoding.video_stream(container, self._live_source.public)
-        lazy_frames = decoding.lazy_frames(container, self._live_source.public, lossy=True)
+        stream = decoding.video_stream(container, self._source.public)
+        lazy_frames = decoding.lazy_frames(container, self._source.public, lossy=True)
         if self._format == "hls":  # it starts some segments back
-            lazy_frames = dropwhile(
-                lambda lazy_frame: lazy_frame.pts_seconds in self._timestamps, lazy_frames
-            )
-        timeless = container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
-        for index, lazy_frame in enumerate(_as_they_come(lazy_frames) if timeless else _paced(lazy_frames)):
+            lazy_frames = dropwhile(lambda frame: frame.pts_seconds in self._timestamps, lazy_frames)
+        if container.format.flags & Flags.no_timestamps.value:  # type: ignore[operator]
+            lazy_frames = _timed_by_arrival(lazy_frames)
+        else:
+            lazy_frames = _paced(lazy_frames)
+        for index, lazy_frame in enumerate(lazy_frames):
             if index == 0:
-                previous, self._first_frame = (
-                    self._first_frame,
-                    (lazy_frame.pts_seconds, zlib.crc32(lazy_frame.image().data)),
-                )
+                previous = self._first_frame
+                self._first_frame = lazy_frame.pts_seconds, zlib.crc32(lazy_frame.image().data)
                 if hung_up and self._first_frame == previous:
                     return False
                 if self._timeline.num_frames:
                     gap = self._timeline.resume(lazy_frame)
-                    log.warning("Reconnected to %s, after a gap of %.1f s", self._live_source.public, gap)
+                    log.warning("Reconnected to %s, after a gap of %.1f s", self._source.public, gap)
             self._timestamps.append(lazy_frame.pts_seconds)
             self._buffer.put_live(self._timeline.place(lazy_frame), stream.width * stream.height)
         return True
@@ -220,17 +225,18 @@ def _is_hang_up(error: DamagedVideoError) -> bool:
     return getattr(error.__cause__, "errno", 0) == errno.EIO
 
 
-def _as_they_come(lazy_frames: Iterator[LazyFrame]) -> Iterator[LazyFrame]:
-    """For a stream without times, such as a webcam's JPEGs."""
+def _timed_by_arrival(lazy_frames: Iterator[LazyFrame]) -> Iterator[LazyFrame]:
+    """Time frames by their arrival, for a stream without timestamps, such as a webcam's JPEGs."""
     clock = decoding.Clock()
     return (lazy_frame._replace(time=clock(time.monotonic(), 1e-3)) for lazy_frame in lazy_frames)
 
 
 def _paced(lazy_frames: Iterator[LazyFrame]) -> Iterator[LazyFrame]:
-    """A server that sends whole segments at once must not make us skip most of each."""
-    filmed, due = 0.0, 0.0
+    """Yield frames at about their own rate, so that most of a segment that arrives at once isn't skipped."""
+    previous_time = due = 0.0
     for lazy_frame in lazy_frames:
-        due = max(due + min(lazy_frame.time - filmed, 1) / _HASTE, now := time.monotonic())
+        now = time.monotonic()
+        due = max(due + min(lazy_frame.time - previous_time, 1) / _BURST_SPEEDUP, now)
         time.sleep(due - now)
-        filmed = lazy_frame.time
+        previous_time = lazy_frame.time
         yield lazy_frame

@@ -1,9 +1,9 @@
-"""What a player does to a decoded frame, and PyAV does not: deinterlace it, map its colours, turn it."""
+"""Deinterlace, tone-map and rotate decoded frames, as a player does and PyAV does not."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -15,57 +15,72 @@ from numpy.typing import NDArray
 from masklet.structures.images import RgbImage
 from masklet.video import tone_mapping
 
-_BT709, _UNSPECIFIED = 1, 2
+# FFmpeg's codes for colour spaces.
+_BT709 = 1
+_UNSPECIFIED = 2
+
+
+class Orientation(NamedTuple):
+    """How to turn a stored frame upright: transpose it or not, then step through its axes by 1 or -1."""
+
+    transposed: bool
+    row_step: int
+    column_step: int
 
 
 def progressive(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    """One whole picture for each frame: the earlier field of an interlaced one, with its gaps filled."""
-    for (interlaced, *_), run in groupby(
-        frames, lambda f: (f.interlaced_frame, f.width, f.height, f.format.name)
-    ):
+    """Yield each frame as a progressive one. An interlaced one gives its earlier field, interpolated."""
+
+    def layout(frame: av.VideoFrame) -> tuple[bool, int, int, str]:
+        return frame.interlaced_frame, frame.width, frame.height, frame.format.name
+
+    for (interlaced, *_), run in groupby(frames, layout):
         yield from _deinterlaced(run) if interlaced else run  # noqa: B031
 
 
 def _deinterlaced(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    first, graph = next(frames), Graph()
+    first = next(frames)
+    graph = Graph()
     source = graph.add_buffer(None, first.width, first.height, first.format, time_base=first.time_base)
     graph.link_nodes(source, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
-    for frame in chain([first], frames, [None]):
+    for frame in chain([first], frames, [None]):  # None flushes the filter
         graph.vpush(frame)
         with suppress(BlockingIOError, EOFError):
             while True:
                 yield graph.vpull()
 
 
-def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
-    """Whether to transpose it, and then the direction of its rows and of its columns.
+def orientation(frame: av.VideoFrame) -> Orientation:
+    """Return how to turn a frame upright.
 
     This reads the whole display matrix: its angle alone can't tell a mirror from a half turn.
     """
     if (matrix := frame.side_data.get(Type.DISPLAYMATRIX)) is None:
-        return False, 1, 1
+        return Orientation(False, 1, 1)
     # A stored (x, y) is shown at (a x + c y, b x + d y).
     (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
-    down, across = (b, c) if (transposed := abs(b) > abs(a)) else (d, a)
-    return transposed, -1 if down < 0 else 1, -1 if across < 0 else 1
+    transposed = abs(b) > abs(a)
+    down, across = (b, c) if transposed else (d, a)
+    return Orientation(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
 
 
 class RgbConverter:
-    """Shows the frames of one video as upright RGB of standard dynamic range."""
+    """Converts the frames of one video to upright RGB of standard dynamic range."""
 
     def __init__(self) -> None:
         self._reformatter = VideoReformatter()
 
-    def show(self, frame: av.VideoFrame) -> RgbImage:
-        transposed, down, across = orientation(frame)
+    def convert(self, frame: av.VideoFrame) -> RgbImage:
+        transposed, row_step, column_step = orientation(frame)
         image = self._rgb(frame)
         image = image.transpose(1, 0, 2) if transposed else image
-        return np.ascontiguousarray(image[::down, ::across], np.uint8)
+        return np.ascontiguousarray(image[::row_step, ::column_step], np.uint8)
 
     def _rgb(self, frame: av.VideoFrame) -> NDArray[Any]:
         if frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576):
             frame.colorspace = _BT709  # as players assume of high definition
-        if (wide := frame.color_primaries == ColorPrimaries.BT2020) or frame.color_trc in tone_mapping.HDR:
+        wide_gamut = frame.color_primaries == ColorPrimaries.BT2020
+        if wide_gamut or frame.color_trc in tone_mapping.HDR_TRANSFERS:
             signal: Any = self._reformatter.reformat(frame, format="rgb48le").to_ndarray()
-            return tone_mapping.to_screen(signal, frame.color_trc, wide)
+            return tone_mapping.to_sdr(signal, frame.color_trc, wide_gamut)
         return self._reformatter.reformat(frame, format="rgb24").to_ndarray()

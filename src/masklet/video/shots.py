@@ -1,4 +1,4 @@
-"""Dividing a video into bounded windows that never span a hard cut."""
+"""Detect shot boundaries, and split a video into bounded windows that never span one."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,10 @@ from masklet.structures.arrays import FloatArray
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.images import RgbImage
 
+_THUMBNAIL_PIXELS = 10_000
 WINDOW_FRAMES = 48
 LEAD_IN = 3
-"""How many frames before a window decide whether a cut lies at its start."""
+"""This many frames before a window decide whether a cut lies at its start."""
 
 
 def split_windows(
@@ -23,50 +24,59 @@ def split_windows(
     first: int = 0,
     shot: int = 0,
 ) -> Iterator[Window]:
-    """The same video always gives the same windows, which is what lets a run resume.
+    """Yield windows of at most `max_frames` frames and about `max_bytes` bytes, each within one shot.
 
-    To go on from a window's `first` frame, give the `LEAD_IN` before it too, and the `shot` of the last.
+    The same video always gives the same windows, which is what lets a run resume. To go on from a window's
+    `first` frame, give the `LEAD_IN` frames before it too, and the `shot` of the last.
     """
-    cuts = _Cuts()
-    held: list[DecodedFrame] = []
+    cuts = _CutDetector()
+    pending: list[DecodedFrame] = []
     before = None
     for frame in frames:
         if frame.index < first:
             if frame.index >= first - LEAD_IN:
-                cuts.before((before := frame).image)
+                cuts.update(frame.image)
+                before = frame
             continue
-        if cuts.before(frame.image):
-            if held:
-                yield Window(held, shot, before)
-            held, shot, before = [], shot + 1, None
-        held.append(frame)
-        if frame.latest or len(held) == max_frames or (len(held) + 1) * frame.image.nbytes > max_bytes:
-            yield Window(held, shot, before)
-            held, before = [], frame
-    if held:
-        yield Window(held, shot, before)
+        if cuts.update(frame.image):
+            if pending:
+                yield Window(pending, shot, before)
+            pending = []
+            shot += 1
+            before = None
+        pending.append(frame)
+        if frame.latest or len(pending) == max_frames or (len(pending) + 1) * frame.image.nbytes > max_bytes:
+            yield Window(pending, shot, before)
+            pending = []
+            before = frame
+    if pending:
+        yield Window(pending, shot, before)
 
 
-class _Cuts:
-    """A cut is a sudden change that motion doesn't explain. Steady turmoil, such as a time-lapse, is none."""
+class _CutDetector:
+    """Detects hard cuts: sudden changes that motion doesn't explain.
+
+    Steady change, as in a time-lapse, is no cut.
+    """
 
     def __init__(self) -> None:
         self._previous: RgbImage | None = None
         self._recent: deque[float] = deque(maxlen=2)  # two, so that a cut can follow a cut
 
-    def before(self, image: RgbImage) -> bool:
-        """Whether a cut lies between the last picture given and this one."""
-        previous, self._previous = self._previous, thumbnail(image, 10_000)
+    def update(self, image: RgbImage) -> bool:
+        """Take the next image, and return whether a cut lies between the last one and it."""
+        previous = self._previous
+        self._previous = thumbnail(image, _THUMBNAIL_PIXELS)
         if previous is None:
             return False
-        change = _unexplained(previous, self._previous)
+        change = _residual_change(previous, self._previous)
         cut = change > max(0.5, min(self._recent, default=0) + 0.3)
         self._recent.append(change)
         return cut
 
 
-def _unexplained(previous: RgbImage, current: RgbImage) -> float:
-    """Near 0 within a shot and near 1 across a cut: how much detail and colour differ after warping."""
+def _residual_change(previous: RgbImage, current: RgbImage) -> float:
+    """Return how much detail and colour differ after warping: near 0 within a shot, near 1 across a cut."""
     warped = Flow.between(previous, current).warp_thumbnail(previous)
     a, b = _detail(warped), _detail(current)
     detail = ((a - b) ** 2).mean() / ((a**2).mean() + (b**2).mean() + 2)
@@ -76,5 +86,6 @@ def _unexplained(previous: RgbImage, current: RgbImage) -> float:
 
 
 def _detail(image: RgbImage) -> FloatArray:
+    """Return the band-passed grey image, as a difference of Gaussians."""
     grey = image.mean(2, dtype=np.float32)
     return np.subtract(cv2.GaussianBlur(grey, (0, 0), 0.8), cv2.GaussianBlur(grey, (0, 0), 3))

@@ -1,4 +1,4 @@
-"""One way to read a video, whether it is a file, a folder of pictures, a stream or frames in memory."""
+"""Read a video in one way, whether it is a file, a folder of images, a stream or frames in memory."""
 
 import math
 import os
@@ -25,12 +25,12 @@ from masklet.video.live import LiveSource
 Source = str | os.PathLike[str] | Iterable[NDArray[Any] | Image.Image]
 """A video file, a folder of frames, a URL, `camera:N`, or frames: PIL images, or uint8 RGB arrays."""
 
-_EARLY = 1e-4  # a frame's time may fall this far short of the one that a user means by it
+_TOLERANCE_SECONDS = 1e-4  # a frame's time may fall this far short of the one that a user means by it
 
 
 @dataclass(frozen=True)
 class Video:
-    """Footage that is decoded as it is read. Every picture has the size of the first."""
+    """Footage that is decoded as it is read. Every frame has the size of the first."""
 
     name: str
     lazy_frames: Callable[[], Iterable[LazyFrame]]
@@ -40,18 +40,18 @@ class Video:
     frame_names: Sequence[str] | None = None
     repeatable: bool = True
     live_source: str | None = None
-    """The camera or the host that it comes from."""
+    """The camera or the host that a live video comes from."""
     start: float = 0.0
     end: float = math.inf
 
     @property
     def fingerprint(self) -> str | None:
-        """The same for the same footage wherever it lies. Streams and frames in memory have none."""
+        """A hash of the footage, the same wherever it lies. Streams and frames in memory have none."""
         return self.files.fingerprint if self.files else None
 
     @property
     def location(self) -> dict[str, str | None]:
-        """Its path, and a mark of its files' sizes and dates. While that holds, so does the fingerprint."""
+        """The path, and a digest of the files' sizes and dates. While they hold, so does the fingerprint."""
         source = str(self.path.resolve()) if self.path else None
         return {"source": source, "files": self.files.status_digest if self.files else None}
 
@@ -61,24 +61,29 @@ class Video:
             self.files.check(frame_number)
 
     def count(self) -> int:
-        """All of the source's frames, by decoding them: a header may be wrong."""
+        """Count all of the source's frames by decoding them, since a header may be wrong."""
         return sum(1 for _ in self.lazy_frames())
 
     def frames(
         self, on_damage: Callable[[str], None] | None = None, only: Container[int] | None = None
     ) -> Iterator[DecodedFrame]:
-        """Those from `start` up to `end`, indexed from 0. Any that are not among `only` cost little.
+        """Yield the frames from `start` up to `end` seconds, indexed from 0.
 
-        With `on_damage`, a file that breaks off ends there, and the callback gets the message.
+        With `only`, frames of other indices are left out, and are not converted to RGB. With `on_damage`,
+        a file that breaks off ends there, and the callback gets the message.
         """
-        shape, index, lazy_frame = None, 0, None
+        shape = None
+        index = 0
+        lazy_frame = None
         try:
             for lazy_frame in self.lazy_frames():
-                image = None if shape else lazy_frame.image()
-                shape = shape or np.shape(image)[:2]  # type: ignore[arg-type]
-                if lazy_frame.time + _EARLY >= self.end:
+                image = None
+                if shape is None:  # the source's first frame sets the size, even if it is left out
+                    image = lazy_frame.image()
+                    shape = image.shape[:2]
+                if lazy_frame.time + _TOLERANCE_SECONDS >= self.end:
                     break
-                if lazy_frame.time + _EARLY < self.start:
+                if lazy_frame.time + _TOLERANCE_SECONDS < self.start:
                     continue
                 if only is None or index in only:
                     image = lazy_frame.image() if image is None else image
@@ -106,67 +111,80 @@ def open_video(
     start: float | None = None,
     end: float | None = None,
 ) -> Video:
-    """`fps` gives the rate of frames that have none, and overrides a file's own times."""
+    """Open a source as a `Video`, from `start` up to `end` seconds.
+
+    `fps` gives the rate of frames that have none, and overrides a file's own timestamps.
+    """
     check_times(fps, start, end)
-    video, seconds = _whole(source, end or math.inf)
-    if fps or seconds is None:
-        seconds = video.num_frames_hint and video.num_frames_hint / (fps or DEFAULT_FPS)
+    video, seconds = _open_source(source, end or math.inf)
+    if video.num_frames_hint and (fps or seconds is None):
+        seconds = video.num_frames_hint / (fps or DEFAULT_FPS)
     if fps:
-        own = video.lazy_frames
-        video = replace(video, lazy_frames=lambda: (e._replace(time=e.number / fps) for e in own()))
+        video = replace(video, lazy_frames=partial(_retimed, video.lazy_frames, fps))
     video = replace(video, name=name or video.name, start=start or 0.0, end=end or math.inf)
     if video.num_frames_hint and seconds and (start or end):
-        share = (min(video.end, seconds) - video.start) / seconds
-        return replace(video, num_frames_hint=max(round(share * video.num_frames_hint), 1))
+        fraction = (min(video.end, seconds) - video.start) / seconds
+        return replace(video, num_frames_hint=max(round(fraction * video.num_frames_hint), 1))
     return video
 
 
-def _whole(source: Source, end: float) -> tuple[Video, float | None]:
-    """With the seconds that it is said to last."""
-    if live_source := LiveSource.named(source):
-        return Video(
-            live_source.name,
-            partial(live_source.lazy_frames, end),
-            None,
-            repeatable=False,
-            live_source=live_source.public,
-        ), None
+def _retimed(lazy_frames: Callable[[], Iterable[LazyFrame]], fps: float) -> Iterator[LazyFrame]:
+    return (frame._replace(time=frame.number / fps) for frame in lazy_frames())
+
+
+def _open_source(source: Source, end: float) -> tuple[Video, float | None]:
+    """Return the whole video, and its duration in seconds if a header states one."""
+    if live := LiveSource.named(source):
+        lazy_frames = partial(live.lazy_frames, end)
+        return Video(live.name, lazy_frames, None, repeatable=False, live_source=live.public), None
     if not isinstance(source, str | os.PathLike):
-        if isinstance(source, np.ndarray) and source.shape[2:] in ((3,), (4,)):
-            raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
-
-        def frames() -> Iterator[LazyFrame]:
-            return (LazyFrame(n, n / DEFAULT_FPS, partial(_rgb, frame)) for n, frame in enumerate(source))
-
-        length = len(source) if isinstance(source, Sized) else None
-        return Video("frames", frames, length, repeatable=isinstance(source, Sequence | np.ndarray)), None
-    if not (path := Path(source)).exists():
+        return _open_images(source), None
+    path = Path(source)
+    if not path.exists():
         raise missing_file_error(path)
-    if not path.is_dir():
-        watched, (length, seconds) = VideoFiles([path]), files.length(path)
-        return Video(name_of(path), partial(files.lazy_frames, path), length, path, watched), seconds
-    if not (paths := folders.list_files(path)):
-        raise MaskletError(f"{path} holds no frames")
+    if path.is_dir():
+        return _open_folder(path), None
+    video_files = VideoFiles([path])
+    num_frames, seconds = files.length(path)
+    return Video(name_of(path), partial(files.lazy_frames, path), num_frames, path, video_files), seconds
 
-    def images() -> Iterator[LazyFrame]:
+
+def _open_images(images: Iterable[NDArray[Any] | Image.Image]) -> Video:
+    if isinstance(images, np.ndarray) and images.shape[2:] in ((3,), (4,)):
+        raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
+
+    def lazy_frames() -> Iterator[LazyFrame]:
+        return (LazyFrame(n, n / DEFAULT_FPS, partial(_to_rgb, image)) for n, image in enumerate(images))
+
+    num_frames = len(images) if isinstance(images, Sized) else None
+    return Video("frames", lazy_frames, num_frames, repeatable=isinstance(images, Sequence | np.ndarray))
+
+
+def _open_folder(folder: Path) -> Video:
+    paths = folders.list_files(folder)
+    if not paths:
+        raise MaskletError(f"{folder} holds no frames")
+
+    def lazy_frames() -> Iterator[LazyFrame]:
         read = folders.image_reader(paths)
         return (LazyFrame(n, n / DEFAULT_FPS, partial(read, file), file.name) for n, file in enumerate(paths))
 
     names = [file.name for file in paths]
-    return Video(name_of(path), images, len(paths), path, VideoFiles(paths), names), None
+    return Video(name_of(folder), lazy_frames, len(paths), folder, VideoFiles(paths), names)
 
 
 def name_of(path: Path) -> str:
+    """Return a video's default name: that of its folder, or of its file without the suffix."""
     return path.resolve().name if path.is_dir() else path.stem
 
 
 def pixel_aspect(path: Path | None) -> float:
-    """The width of an upright pixel over its height, as a player shows it."""
+    """Return the width of an upright pixel over its height, as a player shows it."""
     return next(files.lazy_frames(path)).pixel_aspect if path and path.is_file() else 1.0
 
 
-def _rgb(frame: NDArray[Any] | Image.Image) -> RgbImage:
-    """Always a copy, since a camera may hand over the same buffer again."""
+def _to_rgb(frame: NDArray[Any] | Image.Image) -> RgbImage:
+    """Convert a user's frame to upright RGB. It always copies, since a camera may reuse its buffer."""
     if not isinstance(frame, Image.Image):
         array = np.asarray(frame)
         if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):

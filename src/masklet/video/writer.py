@@ -1,4 +1,4 @@
-"""Writing video that browsers play."""
+"""Write video that browsers play."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -17,15 +17,15 @@ from masklet.utils.files import atomic_write
 from masklet.video.audio import AudioMuxer, AudioSource
 from masklet.video.files import open_file
 
-_TICK = Fraction(1, 120_000)  # whole ticks for 23.976, 29.97 and the whole rates in common use
+_TIME_BASE = Fraction(1, 120_000)  # whole ticks for 23.976, 29.97 and the whole rates in common use
 _BT709 = 1
 
 
 class _Codec(NamedTuple):
     name: str
-    layout: str
+    pixel_format: str
     options: Mapping[str, str]
-    sound: str = "aac"
+    audio_codec: str = "aac"
 
 
 # Without B-frames, the last frame of variable-rate footage stays inside the file's duration.
@@ -34,7 +34,7 @@ _VP9 = _Codec("libvpx-vp9", "yuv420p", {"crf": "24", "b": "0", "cpu-used": "5", 
 _CODECS = {
     "opaque": {".mp4": _H264, ".mov": _H264, ".mkv": _H264, ".webm": _VP9},
     "transparent": {
-        ".webm": _VP9._replace(layout="yuva420p"),
+        ".webm": _VP9._replace(pixel_format="yuva420p"),
         ".mov": _Codec("prores_ks", "yuva444p10le", {"profile": "4444", "qscale": "6"}),
     },
     "faithful": {".mp4": _Codec("libx264", "yuv444p", {**_H264.options, "crf": "12"})},
@@ -42,6 +42,7 @@ _CODECS = {
 
 
 def check_suffix(path: Path, kind: str = "opaque") -> None:
+    """Raise `MaskletError` unless a video of this kind can be written with the path's suffix."""
     if path.suffix.lower() not in _CODECS[kind]:
         why = " to have an alpha channel" if kind == "transparent" else ""
         raise MaskletError(f"{path} must end in {' or '.join(_CODECS[kind])}{why}")
@@ -55,37 +56,41 @@ def write_video(
     pixel_aspect: float = 1.0,
     sound: AudioSource | None = None,
 ) -> None:
-    """Each frame keeps its time; `fps` is the mean rate. The file has no metadata, and appears only whole.
+    """Encode pairs of a time in seconds and an image as a video. `fps` is their mean rate.
 
-    An `opaque` one is H.264 in 4:2:0 with its index at the front, unless it is WebM. A `transparent` one
-    takes RGBA. A `faithful` one is for networks to read: of any size, in 4:4:4, and nearly without loss.
+    The file has no metadata, and is written atomically. An `opaque` video is H.264 in 4:2:0 with its index
+    at the front, unless it is WebM. A `transparent` one takes RGBA. A `faithful` one is for networks to
+    read: of any size, in 4:4:4, and nearly lossless.
     """
     check_suffix(path, kind)
-    codec, frames = _CODECS[kind][path.suffix.lower()], iter(frames)
-    first = next(frames)
-    height, width = first[1].shape[:2]
-    spare = (height % 2, width % 2) if "420" in codec.layout else (0, 0)  # 4:2:0 needs even sides
+    codec = _CODECS[kind][path.suffix.lower()]
+    frames = iter(frames)
+    first_time, first_image = next(frames)
+    height, width = first_image.shape[:2]
+    needs_even_sides = "420" in codec.pixel_format
+    pad_y, pad_x = (height % 2, width % 2) if needs_even_sides else (0, 0)
     with atomic_write(path) as scratch, ExitStack() as stack:
         container = av.open(f"file:{scratch}", "w", container_options={"movflags": "+faststart"})
         stack.enter_context(container)
         stream: Any = container.add_stream(
             codec.name, Fraction(fps).limit_denominator(1001), dict(codec.options)
         )
-        stream.height, stream.width = height + spare[0], width + spare[1]
+        stream.height, stream.width = height + pad_y, width + pad_x
         context = stream.codec_context
-        context.pix_fmt, context.time_base = codec.layout, _TICK
+        context.pix_fmt, context.time_base = codec.pixel_format, _TIME_BASE
         context.colorspace = context.color_primaries = context.color_trc = _BT709
         context.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
-        muxer = sound and AudioMuxer(
-            sound, stack.enter_context(open_file(sound.path)), container, codec.sound
-        )
+        muxer = None
+        if sound:
+            source = stack.enter_context(open_file(sound.path))
+            muxer = AudioMuxer(sound, source, container, codec.audio_codec)
         tick = -1
-        for time, image in chain([first], frames):
-            even = np.pad(image, ((0, spare[0]), (0, spare[1]), (0, 0)), mode="edge")
-            frame = av.VideoFrame.from_ndarray(even, format="rgba" if kind == "transparent" else "rgb24")
-            frame = frame.reformat(format=codec.layout, dst_colorspace=Colorspace.ITU709)
-            tick = max(round(time / _TICK), tick + 1)
-            frame.pts, frame.time_base = tick, _TICK
+        for time, image in chain([(first_time, first_image)], frames):
+            padded = np.pad(image, ((0, pad_y), (0, pad_x), (0, 0)), mode="edge")
+            frame = av.VideoFrame.from_ndarray(padded, format="rgba" if kind == "transparent" else "rgb24")
+            frame = frame.reformat(format=codec.pixel_format, dst_colorspace=Colorspace.ITU709)
+            tick = max(round(time / _TIME_BASE), tick + 1)
+            frame.pts, frame.time_base = tick, _TIME_BASE
             container.mux(stream.encode(frame))
             if muxer:
                 muxer.until(time)
