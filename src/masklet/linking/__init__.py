@@ -1,4 +1,7 @@
-"""Joining tracklets into tracks from their summaries alone: no mask is read or rewritten."""
+"""Link tracklets into tracks by motion gating and re-identification.
+
+Linking reads only each tracklet's fixed-size features: no mask is read or rewritten.
+"""
 
 from masklet.linking.features import TrackletFeatures
 from masklet.linking.identity_cap import Presence, cap_identities

@@ -1,4 +1,4 @@
-"""From chains of tracklets to the tracks that a user sees: their labels, confidences and ids."""
+"""Build the tracks that a user sees from chains of tracklets: their labels, confidences and ids."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
@@ -20,34 +20,42 @@ def link_and_label(
     max_objects: int | None = None,
     classifier_weight: float = 0.5,
 ) -> tuple[list[Track], list[Span]]:
-    """Ids count from 1 in order of first appearance. What was detected only once is a ghost, and goes."""
+    """Link tracklets into labelled tracks, and return the tracks and their spans.
 
-    def judge(features: TrackletFeatures) -> tuple[dict[str, float], float]:
-        """Each class's score, and the confidence."""
+    Ids count from 1 in order of first appearance. A tracklet with no detection is dropped before linking,
+    and a chain that was detected only once is dropped as a false positive. No link spans more than
+    `remember` seconds.
+    """
+
+    def classify(features: TrackletFeatures) -> tuple[dict[str, float], float]:
+        """Return each class's score, and the confidence."""
         detected = features.detected / features.num_detected
         classified = features.classified / max(features.num_classified, 1)
         fused = vocabulary.fuse(detected, classified, classifier_weight if features.num_classified else 0)
         confidence = features.confidence / features.num_detected * vocabulary.membership(detected, classified)
         return dict(zip(vocabulary.classes, fused.tolist(), strict=True)), confidence
 
-    def wanted(chain: Chain) -> bool:
-        scores, confidence = judge(chain.features)
-        seen = chain.features.num_detected >= min(2, num_frames)
-        return seen and confidence >= min_confidence and max(scores, key=scores.__getitem__) in classes
+    def is_kept(chain: Chain) -> bool:
+        scores, confidence = classify(chain.features)
+        is_confirmed = chain.features.num_detected >= min(2, num_frames)
+        return (
+            is_confirmed and confidence >= min_confidence and max(scores, key=scores.__getitem__) in classes
+        )
 
-    chains = list(filter(wanted, link(tracklets, remember)))
+    # Without a detection there are no class scores to link or label by, and no confidence.
+    tracklets = {id: features for id, features in tracklets.items() if features.num_detected}
+    chains = list(filter(is_kept, link(tracklets, remember)))
     tracks: list[Track] = []
     spans: list[Span] = []
     for id, presences in enumerate(cap_identities(chains, tracklets, max_objects or len(chains)), 1):
-        features = reduce(
-            add, (chain.features for chain in dict.fromkeys(presence.chain for presence in presences))
-        )
-        scores, confidence = judge(features)
+        distinct_chains = dict.fromkeys(presence.chain for presence in presences)
+        features = reduce(add, (chain.features for chain in distinct_chains))
+        scores, confidence = classify(features)
         label = max((name for name in scores if name in classes), key=scores.__getitem__)
         scores = {name: round(score, 7) for name, score in scores.items()}
         weighted = length_weighted(scores, features.num_frames / num_frames)
-        extent = presences[0].first_frame, presences[-1].last_frame, features.num_frames
-        tracks.append(Track(id, label, confidence, *extent, scores, weighted))
+        first, last = presences[0].first_frame, presences[-1].last_frame
+        tracks.append(Track(id, label, confidence, first, last, features.num_frames, scores, weighted))
         spans += _spans(id, presences, tracklets)
     return tracks, spans
 
@@ -55,17 +63,19 @@ def link_and_label(
 def _spans(
     id: int, presences: Sequence[Presence], tracklets: Mapping[int, TrackletFeatures]
 ) -> Iterator[Span]:
-    """Where two tracklets share frames at a handover, the earlier one keeps them.
+    """Yield the spans of track `id` in time order.
 
-    A link that only the limit on objects made has a strength of 0.
+    Where two tracklets share frames at a handover, the earlier one keeps them. A link that only the
+    identity cap made has a strength of 0.
     """
-    latest = None
+    previous_chain = None
     for presence in presences:
-        free = presence.first_frame
+        first_free_frame = presence.first_frame
         for tracklet in presence.tracklets:
-            first = max(tracklets[tracklet].first_frame, free)
+            first = max(tracklets[tracklet].first_frame, first_free_frame)
             last = min(tracklets[tracklet].last_frame, presence.last_frame)
             if first <= last:
-                into = presence.chain.strengths[tracklet] if latest is presence.chain else 0.0
-                yield Span(id, tracklet, first, last, into if latest else None)
-                free, latest = last + 1, presence.chain
+                strength = presence.chain.strengths[tracklet] if previous_chain is presence.chain else 0.0
+                yield Span(id, tracklet, first, last, strength if previous_chain else None)
+                first_free_frame = last + 1
+                previous_chain = presence.chain

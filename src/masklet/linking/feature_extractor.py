@@ -1,6 +1,7 @@
-"""Summarising a piece of a tracklet: where it was, what it is, and what it looks like."""
+"""Extract a tracklet's re-identification features, class scores and end boxes from one window."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from masklet.linking.features import END_FRAMES, TrackletFeatures
 from masklet.models import Classifier, Embedder
 from masklet.ops.colour import colour_histograms
+from masklet.structures.arrays import FloatArray
 from masklet.structures.frames import Window
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
@@ -15,59 +17,66 @@ from masklet.structures.tracklets import Observation
 from masklet.vocabulary import Vocabulary
 
 # Neighbouring crops say the same, so each network sees the best one of every so many detections.
-_EMBED_EVERY, _CLASSIFY_EVERY = 12, 24
-_COLOURS_EVERY = 6  # frames
-_LEGIBLE_PIXELS = 32  # the classifier makes nothing of less
+_DETECTIONS_PER_EMBEDDING = 12
+_DETECTIONS_PER_CLASSIFICATION = 24
+_FRAMES_PER_HISTOGRAM = 6
+_MIN_CLASSIFIED_SIDE_PIXELS = 32  # the classifier makes nothing of a smaller crop
+_TRUNCATED_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
 class FeatureExtractor:
+    """Computes `TrackletFeatures` with the re-identification embedder and, if given, the classifier."""
+
     vocabulary: Vocabulary
     classifier: Classifier | None
     embedder: Embedder
-    embed_every: int = _EMBED_EVERY
+    embed_every: int = _DETECTIONS_PER_EMBEDDING
 
     def __call__(self, window: Window, piece: Sequence[Observation], num_labels: int) -> TrackletFeatures:
-        decoded_frames = {frame.index: frame for frame in window.frames}
-        path = np.array(
-            [(s.frame, decoded_frames[s.frame].time, window.shot, *s.mask.box) for s in piece], float
-        )
+        """Return the features of one tracklet's observations in a window, given in time order."""
+        frames = {frame.index: frame for frame in window.frames}
+        rows = np.array([(o.frame, frames[o.frame].time, window.shot, *o.mask.box) for o in piece], float)
         detections = [observation for observation in piece if observation.class_scores is not None]
 
         def samples(observations: Sequence[Observation], every: int) -> Iterator[tuple[int, RgbImage, Mask]]:
-            count = -(-len(observations) // every)
-            for part in range(count):
-                stretch = observations[
-                    part * len(observations) // count : (part + 1) * len(observations) // count
-                ]
-                best = max(stretch, key=lambda observation: observation.score * _clarity(observation.mask))
-                yield len(stretch), decoded_frames[best.frame].image, best.mask
+            """Yield the size, best image and best mask of each group of up to `every` observations."""
+            total = len(observations)
+            num_groups = math.ceil(total / every)
+            for index in range(num_groups):
+                group = observations[index * total // num_groups : (index + 1) * total // num_groups]
+                best = max(group, key=lambda observation: observation.score * _crop_quality(observation.mask))
+                yield len(group), frames[best.frame].image, best.mask
 
-        imagenet = np.zeros(1000, np.float32)
-        ghost = len(detections) == 1 and window.frames[0].index < piece[0].frame <= piece[-1].frame < max(
-            decoded_frames
-        )
-        legible = []
-        if self.classifier and not ghost:
-            legible = [s for s in detections if max(s.mask.patch.shape) >= _LEGIBLE_PIXELS]
-            for frames, image, mask in samples(legible, _CLASSIFY_EVERY):
-                imagenet += frames * self.classifier(image, mask)
-        looks = samples(detections or piece, self.embed_every)
-        glances = samples(detections or piece, max(_COLOURS_EVERY * len(detections) // len(piece), 1))
+        def weighted_sum(extract: Callable[[RgbImage, Mask], FloatArray], every: int) -> FloatArray:
+            crops = samples(detections or piece, every)
+            weighted = [size * _crop_quality(mask) * extract(image, mask) for size, image, mask in crops]
+            return np.asarray(np.sum(weighted, 0))
+
+        # A tracklet that begins and ends inside the window with one detection is not worth classifying.
+        is_inside_window = window.frames[0].index < piece[0].frame and piece[-1].frame < max(frames)
+        is_false_positive = len(detections) == 1 and is_inside_window
+        imagenet_scores = np.zeros(1000, np.float32)
+        classifiable = []
+        if self.classifier and not is_false_positive:
+            classifiable = [o for o in detections if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
+            for size, image, mask in samples(classifiable, _DETECTIONS_PER_CLASSIFICATION):
+                imagenet_scores += size * self.classifier(image, mask)
+        histogram_every = max(_FRAMES_PER_HISTOGRAM * len(detections) // len(piece), 1)
         return TrackletFeatures(
-            head=path[:END_FRAMES],
-            tail=path[-END_FRAMES:],
+            head=rows[:END_FRAMES],
+            tail=rows[-END_FRAMES:],
             num_frames=len(piece),
             num_detected=len(detections),
-            num_classified=len(legible),
+            num_classified=len(classifiable),
             confidence=sum(observation.score for observation in detections),
-            detected=sum((s.class_scores for s in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
-            classified=self.vocabulary.from_imagenet(imagenet),
-            appearance=np.sum([n * _clarity(mask) * self.embedder(p, mask) for n, p, mask in looks], 0),
-            colours=np.sum([n * _clarity(mask) * colour_histograms(p, mask) for n, p, mask in glances], 0),
+            detected=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
+            classified=self.vocabulary.from_imagenet(imagenet_scores),
+            appearance=weighted_sum(self.embedder, self.embed_every),
+            colours=weighted_sum(colour_histograms, histogram_every),
         )
 
 
-def _clarity(mask: Mask) -> float:
-    """How good a look at its object a mask gives: better if large, and worse if the frame cuts it."""
-    return mask.area**0.5 * (0.4 if mask.is_truncated else 1)
+def _crop_quality(mask: Mask) -> float:
+    """Return the weight of a mask's crop: higher if it is large, lower if the frame's edge truncates it."""
+    return mask.area**0.5 * (_TRUNCATED_WEIGHT if mask.is_truncated else 1)

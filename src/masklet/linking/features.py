@@ -1,4 +1,7 @@
-"""What linking and naming need to know of a tracklet, in a size that doesn't grow with its length."""
+"""The re-identification features, class scores and end boxes of a tracklet.
+
+These are all that linking and labelling know of a tracklet, and their size doesn't grow with its length.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,43 +13,62 @@ from numpy.typing import NDArray
 from masklet.structures.arrays import FloatArray
 
 END_FRAMES = 8
+_END_FIELDS = ("head", "tail")
+
+
+class Column:
+    """The columns of `TrackletFeatures.head` and `tail`. Their order is part of the store's format."""
+
+    FRAME = 0
+    TIME = 1  # seconds
+    SHOT = 2
+    TOP_LEFT = slice(3, 5)  # the box's x0, y0 in pixels
+    BOTTOM_RIGHT = slice(5, 7)  # x1, y1
 
 
 @dataclass(frozen=True, eq=False)
 class TrackletFeatures:
-    """Its fields are sums, so the summary of two stretches in time order is `earlier + later`."""
+    """A tracklet's re-identification features, class scores, and first and last boxes.
+
+    All fields but `head` and `tail` are sums, so the features of two tracklets in time order are `earlier +
+    later`.
+    """
 
     head: NDArray[np.float64]
-    """Its first `END_FRAMES` frames, as rows of (frame, time, shot, x0, y0, x1, y1)."""
+    """(n, 7): the first `END_FRAMES` observations, as (frame, time, shot, x0, y0, x1, y1). See `Column`."""
     tail: NDArray[np.float64]
-    """Its last ones."""
+    """(n, 7): the last `END_FRAMES` observations, in time order."""
     num_frames: int
     num_detected: int
     num_classified: int
     confidence: float
-    """Summed over the detected frames, as `detected` is."""
+    """The detection score, summed over the detected frames."""
     detected: FloatArray
-    """By the method's label."""
+    """The score of each of the tracker's labels, summed over the detected frames."""
     classified: FloatArray
-    """By the vocabulary's class, summed over the classified frames."""
+    """The classifier's score for each of the vocabulary's classes, summed over the classified frames."""
     appearance: FloatArray
+    """The re-identification embedding: a weighted sum over sampled crops, not normalised."""
     colours: FloatArray
+    """(3, bins): the colour histograms of the top, middle and bottom, summed likewise."""
 
     def __add__(self, later: "TrackletFeatures") -> "TrackletFeatures":
-        sums = {name: value + vars(later)[name] for name, value in vars(self).items() if name not in _ENDS}
+        sums = {
+            name: value + vars(later)[name] for name, value in vars(self).items() if name not in _END_FIELDS
+        }
         head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
         return TrackletFeatures(head[:END_FRAMES], tail[-END_FRAMES:], **sums)
 
     @property
     def first_frame(self) -> int:
-        return int(self.head[0, 0])
+        return int(self.head[0, Column.FRAME])
 
     @property
     def last_frame(self) -> int:
-        return int(self.tail[-1, 0])
+        return int(self.tail[-1, Column.FRAME])
 
     def to_bytes(self) -> bytes:
-        """Serialise it for the store. The keys are part of the store's format."""
+        """Serialise the features for the store. The keys are part of the store's format."""
         fields = {
             "head": self.head,
             "tail": self.tail,
@@ -63,6 +85,7 @@ class TrackletFeatures:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "TrackletFeatures":
+        """Read the features that `to_bytes` wrote."""
         fields: dict[str, Any] = safetensors.numpy.load(data)
         return cls(
             head=fields["head"],
@@ -76,6 +99,3 @@ class TrackletFeatures:
             appearance=fields["appearance"],
             colours=fields["colours"],
         )
-
-
-_ENDS = ("head", "tail")

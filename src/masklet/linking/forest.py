@@ -13,7 +13,7 @@ def grow_forest(candidates: Iterable[Mapping[int, float]]) -> list[int | None]:
     """Each tracklet's predecessor, given its similarity to each earlier one that it may follow.
 
     It takes the most similar, but moves on while the next most similar is that one's own successor,
-    so that it doesn't skip a piece of the same object.
+    so that it doesn't skip a tracklet of the same object.
     """
     parents: list[int | None] = []
     for similarities in candidates:

@@ -1,4 +1,4 @@
-"""Rounds of Forest Path Cutting over the links that the cues allow."""
+"""Merge tracklets into chains, by rounds of Forest Path Cutting over the links that pass gating."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from masklet.linking.scoring import LinkScorer
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """One object's tracklets, in time order."""
+    """A chain holds one object's tracklets in time order, and the sum of their features."""
 
     strengths: dict[int, float | None]
-    """By tracklet, the strength of its link to the one before."""
+    """The strength of each tracklet's link to the one before, by tracklet id. The first has None."""
     features: TrackletFeatures
 
 
@@ -24,16 +24,19 @@ def link(tracklets: Mapping[int, TrackletFeatures], remember: float) -> list[Cha
     """Put every tracklet into one chain. No link spans more than `remember` seconds.
 
     The first round mends only brief breaks, so that longer gaps are judged on more than a fragment.
-    The last gives the pieces that were cut off another predecessor.
+    The last gives the tracklets that were cut off another predecessor.
     """
+    if not tracklets:
+        return []
     chains = [Chain({id: None}, features) for id, features in tracklets.items()]
     chains.sort(key=lambda chain: chain.features.first_frame)
     for nearby_only in (True, False, False):
-        chains = chains and _merge(chains, remember, nearby_only)
+        chains = _merge(chains, remember, nearby_only)
     return chains
 
 
 def _merge(chains: list[Chain], remember: float, nearby_only: bool) -> list[Chain]:
+    """Run one round of Forest Path Cutting over chains that are in order of their first frame."""
     all_features = [chain.features for chain in chains]
     scorer = LinkScorer(all_features, remember)
     candidates = [scorer.strengths(index, nearby_only) for index in range(len(chains))]
@@ -42,7 +45,8 @@ def _merge(chains: list[Chain], remember: float, nearby_only: bool) -> list[Chai
     for path in cut_forest(grow_forest(candidates), spans, scorer.similarity):
         strengths = dict(chains[path[0]].strengths)
         for earlier, later in pairwise(path):
-            joined = chains[later].strengths
-            strengths |= joined | {next(iter(joined)): candidates[later][earlier]}
+            strengths |= chains[later].strengths
+            first_tracklet = next(iter(chains[later].strengths))
+            strengths[first_tracklet] = candidates[later][earlier]
         merged.append(Chain(strengths, reduce(add, (all_features[index] for index in path))))
     return merged
