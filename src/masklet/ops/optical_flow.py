@@ -12,69 +12,78 @@ from masklet.structures.boxes import expand_box
 from masklet.structures.images import RgbImage, resize
 from masklet.structures.masks import Mask
 
-_MEAN = np.full((1, 3), 1 / 3)
+_CHANNEL_MEAN = np.full((1, 3), 1 / 3)
+_MIN_SIDE_PIXELS = 48
+_REFINEMENT_ITERATIONS = 5
 
 
 def thumbnail(image: RgbImage, pixels: int) -> RgbImage:
-    """The picture with about this many pixels, and never too narrow for DIS.
+    """Resize an image to about `pixels` pixels, but never too narrow for DIS.
 
-    It goes by way of a whole multiple of that size, which is quick, and as quick from 4K as from less.
+    The resize goes by way of a whole multiple of that size, which is quick, and as quick from 4K as from
+    less.
     """
     shrink = (image.shape[0] * image.shape[1] / pixels) ** 0.5
-    height, width = (max(round(side / shrink), 48) for side in image.shape[:2])
-    multiple = 4 if shrink > 5 else 2 if shrink > 1 else 1
-    return resize(
-        np.asarray(cv2.resize(image, (multiple * width, multiple * height)), np.uint8), height, width
-    )
+    height, width = (max(round(side / shrink), _MIN_SIDE_PIXELS) for side in image.shape[:2])
+    if shrink > 5:
+        multiple = 4
+    elif shrink > 1:
+        multiple = 2
+    else:
+        multiple = 1
+    intermediate = np.asarray(cv2.resize(image, (multiple * width, multiple * height)), np.uint8)
+    return resize(intermediate, height, width)
 
 
 def difference(image: RgbImage, other: RgbImage) -> FloatArray:
-    """Around each pixel, the mean difference in colour."""
-    mean = cv2.transform(cv2.absdiff(image, other), _MEAN)
+    """Return the photometric error, (height, width) float32: the mean absolute difference over 3×3 pixels."""
+    mean = cv2.transform(cv2.absdiff(image, other), _CHANNEL_MEAN)
     return np.asarray(cv2.blur(mean.astype(np.float32), (3, 3)), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """The motion from one frame to another, measured between their thumbnails.
+    """The dense optical flow from one frame to another, measured between their thumbnails.
 
-    It is held backwards, as where each pixel of the target was in the source, so a warp leaves no holes.
+    It is stored as backward flow, (height, width, 2): the (x, y) offset from each pixel of the target to
+    where it was in the source. So a warp leaves no holes.
     """
 
-    _back: FloatArray
+    _backward: FloatArray
 
     @classmethod
     def between(cls, source: RgbImage, target: RgbImage, refine: bool = True) -> "Flow":
+        """Estimate the flow between two thumbnails. `refine` adds variational refinement."""
         dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         dis.setFinestScale(1)
-        dis.setVariationalRefinementIterations(5 * refine)
+        dis.setVariationalRefinementIterations(_REFINEMENT_ITERATIONS if refine else 0)
         greys = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (target, source))
         return cls(dis.calc(*greys, None))  # type: ignore[call-overload]
 
     def then(self, later: "Flow") -> "Flow":
-        """This motion, and then one that starts where it ends."""
-        return Flow(later._back + later.warp_thumbnail(self._back))
+        """Compose this flow with a later one that starts where it ends."""
+        return Flow(later._backward + later.warp_thumbnail(self._backward))
 
     def warp_thumbnail(self, source: NDArray[Any]) -> NDArray[Any]:
-        """Carry any array of the thumbnails' size."""
+        """Warp an array of the thumbnails' size from the source frame into the target frame."""
         flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
-        return cv2.remap(source, self._back, None, flags, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(source, self._backward, None, flags, borderMode=cv2.BORDER_REPLICATE)
 
     def warp(self, mask: Mask) -> Mask:
-        """Carry a full-size mask of the source frame into the target frame."""
+        """Warp a full-size mask of the source frame into the target frame."""
         height, width = mask.frame_shape
-        scale_x, scale_y = self._back.shape[1] / width, self._back.shape[0] / height
-        reach_x, reach_y = np.abs(self._back).max() / np.array([scale_x, scale_y]) + 1
+        scale_x, scale_y = self._backward.shape[1] / width, self._backward.shape[0] / height
+        reach_x, reach_y = np.abs(self._backward).max() / np.array([scale_x, scale_y]) + 1
         x0, y0, x1, y1 = expand_box(mask.box, reach_x, reach_y, height, width)
         to_thumbnail = [[scale_x, 0, (x0 + 0.5) * scale_x - 0.5], [0, scale_y, (y0 + 0.5) * scale_y - 0.5]]
-        back = cv2.warpAffine(
-            self._back,
+        backward = cv2.warpAffine(
+            self._backward,
             np.array(to_thumbnail),
             (x1 - x0, y1 - y0),
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
             borderMode=cv2.BORDER_REPLICATE,
         )
-        x = back[..., 0] / scale_x + np.arange(x0 - mask.x, x1 - mask.x, dtype=np.float32)
-        y = back[..., 1] / scale_y + np.arange(y0 - mask.y, y1 - mask.y, dtype=np.float32)[:, None]
+        x = backward[..., 0] / scale_x + np.arange(x0 - mask.x, x1 - mask.x, dtype=np.float32)
+        y = backward[..., 1] / scale_y + np.arange(y0 - mask.y, y1 - mask.y, dtype=np.float32)[:, None]
         warped = cv2.remap(mask.patch.view(np.uint8), x, y, cv2.INTER_NEAREST)
         return Mask.from_patch(warped > 0, x0, y0, mask.frame_shape)

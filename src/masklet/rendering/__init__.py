@@ -1,4 +1,4 @@
-"""Drawing tracks over their footage."""
+"""Draw tracks over their video."""
 
 from masklet.rendering.overlay import colour_of, draw
 from masklet.rendering.renderer import render, write_like, write_styled

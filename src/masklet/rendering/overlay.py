@@ -11,28 +11,30 @@ from masklet.structures.tracks import Frame
 
 Colour = tuple[int, int, int]
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_GOLDEN = 0.618034
+_HUE_STEP = 0.618034  # the golden ratio's fraction, which spreads hues evenly
 
 
 def colour_of(id: int) -> Colour:
-    """Always the same for an id, far in hue from its neighbours', and light enough for black text."""
-    red, green, blue = colorsys.hsv_to_rgb(id * _GOLDEN % 1, (0.8, 0.62)[id % 2], 255)
+    """Return a track's RGB colour: far in hue from its neighbours', and light enough for black text."""
+    saturation = 0.62 if id % 2 else 0.8
+    red, green, blue = colorsys.hsv_to_rgb(id * _HUE_STEP % 1, saturation, 255)
     return round(red), round(green), round(blue)
 
 
 def draw(image: RgbImage, frame: Frame) -> RgbImage:
+    """Return a copy of an image with the frame's masks and labels drawn on it."""
     canvas = image.copy()
     scale = max(min(image.shape[:2]) / 540, 0.8)
     objects = [(track, mask.decode()) for track, mask in zip(frame.tracks, frame.masks, strict=True)]
-    objects.sort(key=lambda pair: -pair[1].area)  # what is carried shows over who carries it
+    objects.sort(key=lambda pair: -pair[1].area)  # small objects on top, such as a bag on a person
     for track, mask in objects:
-        _tint(canvas, image, mask, colour_of(track.id), scale)
+        _draw_mask(canvas, image, mask, colour_of(track.id), scale)
     for track, mask in reversed(objects):
-        _tag(canvas, mask, f"{track.label} {track.id}", colour_of(track.id), scale)
+        _draw_label(canvas, mask, f"{track.label} {track.id}", colour_of(track.id), scale)
     return canvas
 
 
-def _tint(canvas: RgbImage, image: RgbImage, mask: Mask, colour: Colour, scale: float) -> None:
+def _draw_mask(canvas: RgbImage, image: RgbImage, mask: Mask, colour: Colour, scale: float) -> None:
     blend = np.column_stack([0.55 * np.eye(3), 0.45 * np.array(colour)])
     tinted = cv2.transform(crop(image, mask.box), blend)
     np.copyto(crop(canvas, mask.box), tinted, where=mask.patch[..., None])
@@ -41,8 +43,8 @@ def _tint(canvas: RgbImage, image: RgbImage, mask: Mask, colour: Colour, scale: 
     cv2.drawContours(canvas, outlines, -1, colour, round(scale), cv2.LINE_AA)
 
 
-def _tag(canvas: RgbImage, mask: Mask, text: str, colour: Colour, scale: float) -> None:
-    """Above the middle of the mask, which moves more calmly than its corners, and inside the frame."""
+def _draw_label(canvas: RgbImage, mask: Mask, text: str, colour: Colour, scale: float) -> None:
+    """Draw a label inside the frame and above the mask's centroid, which jitters less than its corners."""
     (width, height), descent = cv2.getTextSize(text, _FONT, 0.45 * scale, 1)
     pad = round(2 * scale)
     width, height = width + 2 * pad, height + descent + pad

@@ -1,8 +1,9 @@
-"""`render`: a result's video, drawn anew from its store."""
+"""Render a result's video anew from its store."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +20,19 @@ from masklet.vocabulary import class_names, find_class
 
 
 def cut_out(image: RgbImage, frame: Frame) -> RgbImage:
-    """RGBA. The background is black as well as clear, for players that ignore alpha."""
+    """Return the frame's objects as RGBA, on a clear background that is black if alpha is ignored."""
     canvas = np.zeros((*image.shape[:2], 4), np.uint8)
     for mask in (rle.decode() for rle in frame.masks):
         crop(canvas, mask.box)[mask.patch] = np.insert(crop(image, mask.box)[mask.patch], 3, 255, axis=1)
     return canvas
 
 
-STYLES = {"overlay": (draw, "opaque"), "cutout": (cut_out, "transparent")}
+class _Style(NamedTuple):
+    paint: Callable[[RgbImage, Frame], RgbImage]
+    video_kind: str
+
+
+STYLES = {"overlay": _Style(draw, "opaque"), "cutout": _Style(cut_out, "transparent")}
 
 
 @file_errors_explained()
@@ -41,7 +47,23 @@ def render(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    """Draw one video's tracks, or those of these classes and ids. `video` says where its footage is now."""
+    """Draw one video's tracks, and write them as a video file.
+
+    Args:
+        results: The tracks, or a path that `load` can read them from.
+        output: The file to write. An overlay ends in `.mp4`, `.mov`, `.mkv` or `.webm`, and a cutout in
+            `.webm` or `.mov`.
+        style: `"overlay"` tints and labels each mask. `"cutout"` makes all else transparent.
+        classes: Draw only the tracks of these classes.
+        ids: Draw only the tracks with these ids.
+        video: Where the source video is now, if it has moved.
+        overwrite: Whether to replace an existing output.
+        progress: A callback that is told of the frames drawn.
+
+    Raises:
+        MaskletError: If the style, a class or an id is unknown, the source video is missing or has
+            changed, or the output cannot be written.
+    """
     if style not in STYLES:
         raise unknown_name_error("style", style, STYLES)
     tracks = results if isinstance(results, Tracks) else load(results)
@@ -53,11 +75,11 @@ def render(
     info = tracks.video
     if info.source and not info.source.exists():
         raise MaskletError(f"the video of {info.name} is no longer at {info.source}: give it with `video`")
-    check_suffix(Path(output), STYLES[style][1])
+    check_suffix(Path(output), STYLES[style].video_kind)
     labels = {find_class(name, tracks.classes) for name in class_names(classes)} or tracks.classes
-    tracks = tracks.select(
-        [t.id for t in (tracks if ids is None else tracks.select(ids)) if t.label in labels]
-    )
+    if ids is not None:
+        tracks = tracks.select(ids)
+    tracks = tracks.select([track.id for track in tracks if track.label in labels])
     advance = frame_counter(progress, "drawing", info.num_frames)
     guard = OutputGuard("render", footage_files(info.source, recorded_source), overwrite)
     with guard.writing(Path(output)) as scratch:
@@ -71,6 +93,7 @@ def write_styled(
     advance: Callable[[], None],
     style: str = "overlay",
 ) -> None:
+    """Draw the tracks on their images in one of `STYLES`, and write a video. `advance` counts each frame."""
     paint, kind = STYLES[style]
     painted = (paint(image, frame) for frame, image in zip(tracks.frames(), images, strict=False))
     write_like(tracks.video, painted, path, advance, kind)
@@ -84,18 +107,20 @@ def write_like(
     kind: str = "opaque",
     sound: bool = True,
 ) -> None:
-    """With that video's times and proportions and, if they are its file's own times, its sound."""
-    times, source = info.times - info.times[0], info.source
+    """Write images as a video with the timestamps and pixel aspect ratio of the video that `info` describes.
+
+    With `sound`, the source's audio is included too, provided that the timestamps are its file's own.
+    """
+    times = info.times - info.times[0]
+    source = info.source
 
     def frames() -> Iterator[tuple[float, RgbImage]]:
         for time, image in zip(times, images, strict=True):
             yield float(time), image
             advance()
 
-    heard = (
-        AudioSource(source, info.times[0])
-        if sound and info.own_times and source and source.is_file()
-        else None
-    )
+    audio = None
+    if sound and info.own_times and source and source.is_file():
+        audio = AudioSource(source, info.times[0])
     fps = (len(times) - 1) / times[-1] if len(times) > 1 else DEFAULT_FPS
-    write_video(path, frames(), fps, kind, pixel_aspect(source), heard)
+    write_video(path, frames(), fps, kind, pixel_aspect(source), audio)
