@@ -1,4 +1,4 @@
-"""`edit`: correcting a result's tracks."""
+"""Correct a result's tracks: merge, split, relabel, delete and undo."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -17,35 +17,53 @@ from masklet.utils.files import PathLike
 from masklet.utils.outputs import STORE_NAME
 from masklet.vocabulary import find_class
 
-_MAX_LABEL = 200
+_MAX_LABEL_CHARACTERS = 200
+_NO_STEP = 0  # the store numbers a correction when it saves it
 
 
 @file_errors_explained()
 def edit(result: PathLike) -> "Editor":
-    """Open one video's result for corrections."""
+    """Open one video's result for corrections.
+
+    Args:
+        result: The result's folder, or an output folder that holds just one result.
+
+    Returns:
+        An editor that saves each correction as it is made.
+
+    Raises:
+        MaskletError: If the path holds no result, an unfinished one, or those of several videos.
+    """
     stores = list(find_results(Path(result)).values())
     if len(stores) > 1:
         raise MaskletError(f"{result} holds {len(stores)} videos: name one's folder")
-    (store := Store.open(stores[0])).check_complete()
+    store = Store.open(stores[0])
+    store.check_complete()
     return Editor(stores[0].parent, store)
 
 
 def find_results(path: Path) -> dict[str, Path]:
+    """Return the store of each result under a path, by video name. Raise `MaskletError` if there is none."""
     if not path.exists():
         raise missing_file_error(path)
-    if not (stores := {name: store for name, store in find_stores(path).items() if store.name == STORE_NAME}):
+    stores = {name: store for name, store in find_stores(path).items() if store.name == STORE_NAME}
+    if not stores:
         raise MaskletError(f"{path} holds no result of masklet run")
     return stores
 
 
 class Editor:
-    """Each call is saved at once, in one transaction, and the CSV files are written anew.
+    """Corrects the tracks of one video's result. Get one from `edit`.
 
-    In a `with` block they are written once, at its end, which is quicker on a long video.
+    Each correction is saved at once, in one transaction, beside the tracker's own output, which never
+    changes. The CSV files are then written anew. In a `with` block they are written once, at its end, which
+    is quicker on a long video.
     """
 
     def __init__(self, folder: Path, store: Store, writes_tables: bool = True) -> None:
-        self.folder, self._opened, self._writes_tables = folder, store, writes_tables
+        self.folder = folder
+        self._store = store
+        self._writes_tables = writes_tables
 
     def __enter__(self) -> Self:
         self._writes_tables = False
@@ -57,89 +75,143 @@ class Editor:
 
     @property
     def tracks(self) -> Tracks:
-        return self._store().tracks()
+        """The tracks with the corrections so far. Later corrections don't change the returned object."""
+        return self._current_store().tracks()
 
     @property
     def corrections(self) -> list[Correction]:
-        """Those in force, the earliest first."""
-        return self._store().corrections()
+        """The corrections in force, the earliest first."""
+        return self._current_store().corrections()
 
     def merge(self, track: int, other: int) -> None:
-        """`other` becomes a part of `track`, and takes its id and label. They must share no frame."""
-        self._add(lambda _, __: Correction(0, "merge", index(track), index(other)))
+        """Merge two tracks into one.
+
+        Args:
+            track: The id of the track that keeps its id and label.
+            other: The id of the track that becomes a part of it.
+
+        Raises:
+            MaskletError: If an id is unknown, the ids are the same, or the tracks share a frame.
+        """
+        self._add(lambda _, __: Correction(_NO_STEP, "merge", index(track), index(other)))
 
     def split(self, track: int, frame: int) -> int:
-        """From this frame on, as `tracks.csv` numbers it, the track has the id that is returned."""
+        """Split a track in two.
+
+        Args:
+            track: The track's id, which the earlier part keeps.
+            frame: The first frame of the later part, as `tracks.csv` numbers it.
+
+        Returns:
+            The id of the later part.
+
+        Raises:
+            MaskletError: If the id is unknown, or one of the parts would be empty.
+        """
 
         def correction(store: Store, track_table: TrackTable) -> Correction:
-            return Correction(
-                0, "split", index(track), track_table.next_id, bisect_left(store.numbers, frame)
-            )
+            frame_index = bisect_left(store.numbers, frame)
+            return Correction(_NO_STEP, "split", index(track), track_table.next_id, frame_index)
 
         return self._add(correction).other
 
     def relabel(self, track: int, label: str) -> None:
-        """The label may be a new class."""
-        if not 0 < len(label := label.strip()) <= _MAX_LABEL or not label.isprintable():
-            raise MaskletError(f"a label must be one line of 1 to {_MAX_LABEL} characters")
+        """Give a track another label.
+
+        Args:
+            track: The track's id.
+            label: A known class, in any case, or the name of a new one.
+
+        Raises:
+            MaskletError: If the id is unknown, or the label is not one line of 1 to 200 characters.
+        """
+        label = label.strip()
+        if not 0 < len(label) <= _MAX_LABEL_CHARACTERS or not label.isprintable():
+            raise MaskletError(f"a label must be one line of 1 to {_MAX_LABEL_CHARACTERS} characters")
 
         def correction(store: Store, track_table: TrackTable) -> Correction:
             name = label
-            with suppress(MaskletError):  # Dog is dog, but sedan need not be car
-                known = find_class(
-                    label, [*store.meta["classes"], *(t.label for t in track_table.tracks.values())]
-                )
-                name = known if known.casefold() == label.casefold() else label
-            return Correction(0, "relabel", index(track), label=name)
+            classes = [*store.meta["classes"], *(each.label for each in track_table.tracks.values())]
+            with suppress(MaskletError):  # a new class
+                known = find_class(label, classes)
+                if known.casefold() == label.casefold():  # "Dog" is "dog", but "sedan" need not be "car"
+                    name = known
+            return Correction(_NO_STEP, "relabel", index(track), label=name)
 
         self._add(correction)
 
     def delete(self, track: int) -> None:
-        self._add(lambda _, __: Correction(0, "delete", index(track)))
+        """Leave a track out of everything that reads the result.
+
+        Args:
+            track: The track's id.
+
+        Raises:
+            MaskletError: If the id is unknown.
+        """
+        self._add(lambda _, __: Correction(_NO_STEP, "delete", index(track)))
 
     def undo(self, step: int | None = None) -> None:
-        """Take back the correction with this `step`, or the last. No later one may rest on it."""
-        with self._changing() as store:
-            made = store.corrections()
-            if not (chosen := [each for each in made if step in (None, each.step)]):
+        """Take back a correction.
+
+        Args:
+            step: The `step` of one of `corrections`. By default, that of the last.
+
+        Raises:
+            MaskletError: If there is no such correction, or a later one depends on it.
+        """
+        with self._locked_store() as store:
+            corrections = store.corrections()
+            matching = [each for each in corrections if step is None or each.step == step]
+            if not matching:
                 raise MaskletError("there is no such correction to undo")
-            if resting := _resting_on(chosen[-1], made, store.track_table(corrected=False)):
-                raise MaskletError(f"a later correction rests on that one: first undo “{resting}”")
+            undone = matching[-1]
+            if dependent := _dependent_correction(undone, corrections, store.track_table(corrected=False)):
+                raise MaskletError(f"a later correction rests on that one: first undo “{dependent}”")
             result_folder.drop_tables(self.folder)
-            store.remove_correction(chosen[-1].step)
+            store.remove_correction(undone.step)
 
     @file_errors_explained()
     def write_tables(self) -> None:
+        """Write the CSV files that are missing. Every correction deletes the outdated ones."""
         with result_folder.locked(self.folder):
             result_folder.write_tables(self.folder, self.tracks)
 
     def _add(self, make: Callable[[Store, TrackTable], Correction]) -> Correction:
-        with self._changing() as store:
+        """Make a correction from the current tracks, check it by applying it, and save it."""
+        with self._locked_store() as store:
             track_table = store.track_table()
-            track_table.apply(correction := make(store, track_table))
+            correction = make(store, track_table)
+            track_table.apply(correction)
             result_folder.drop_tables(self.folder)  # first, so that a stale one never outlives a crash
             store.add_correction(correction)
         return correction
 
     @contextmanager
-    def _changing(self) -> Iterator[Store]:
+    def _locked_store(self) -> Iterator[Store]:
+        """Lock the result for a change, and afterwards write the CSV files unless that is deferred."""
         with file_errors_explained(), result_folder.locked(self.folder):
-            yield self._store()
+            yield self._current_store()
         if self._writes_tables:
             self.write_tables()
 
-    def _store(self) -> Store:
-        self._opened = self._opened.refreshed()
-        return self._opened
+    def _current_store(self) -> Store:
+        self._store = self._store.refreshed()
+        return self._store
 
 
-def _resting_on(undone: Correction, made: list[Correction], track_table: TrackTable) -> Correction | None:
-    """One that would fail without it, or reach other frames than the user meant."""
+def _dependent_correction(
+    undone: Correction, corrections: list[Correction], track_table: TrackTable
+) -> Correction | None:
+    """Return a correction that would fail without `undone`, or reach other frames than the user meant.
+
+    `track_table` holds the uncorrected tracks, and the other corrections are replayed on it.
+    """
     reshaped = {undone.track, undone.other} if undone.kind in ("merge", "split") else set()
-    for correction in reversed(made):
+    for correction in reversed(corrections):
         if correction.step > undone.step and reshaped & {correction.track, correction.other}:
             return correction
-    for correction in (each for each in made if each != undone):
+    for correction in (each for each in corrections if each != undone):
         try:
             track_table.apply(correction)
         except MaskletError:
