@@ -1,9 +1,9 @@
-"""From each frame's detections to the pixels that are hidden: wider than they are, and for longer."""
+"""Turn each frame's masks into the pixels to hide, dilated in space and propagated in time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,23 +15,28 @@ from masklet.structures.images import RgbImage, crop
 from masklet.structures.masks import Mask
 from masklet.video import split_windows
 
-_MARGIN = 0.08, 0.012  # of an object's size, plus of the frame's short side
-_BRIDGE_SECONDS, _BRIDGE_FRAMES = 0.5, 2  # a lost mask is carried for the longer of the two, both ways
-_EXPOSED = 0.03  # a carried mask is lost if this much of it is not hidden anyway
-_STRAY = 0.02  # if this much of a spared object's detection lies beside it, that may be somebody else
+# A mask is dilated by a fraction of its size plus a fraction of the frame's short side.
+_MARGIN_OBJECT_FRACTION = 0.08
+_MARGIN_FRAME_FRACTION = 0.012
+_MIN_MARGIN_PIXELS = 3
+# A lost mask is propagated both ways, for the longer of these two.
+_BRIDGE_SECONDS = 0.5
+_BRIDGE_FRAMES = 2
+_EXPOSED_FRACTION = 0.03  # a propagated mask is lost if this much of it is not hidden anyway
+_STRAY_FRACTION = 0.02  # if this much of a spared object's detection is beside it, that may be somebody else
 _FLOW_PIXELS = 180 * 320
-_BATCH = 120  # frames: as many as a bridge spans in slow motion
+_BATCH_FRAMES = 120  # as many as a bridge spans in slow motion
 
 
 class FrameMasks(NamedTuple):
-    """In one frame: what may have to be hidden, and the objects that the user spares."""
+    """The masks of one frame: those that may have to be hidden, and those of objects that the user spares."""
 
     masks: Sequence[Mask]
     spared: Sequence[Mask]
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _MaskedFrame:
     index: int
     time: float
     shot: int
@@ -44,64 +49,89 @@ class _Scene:
 def hidden_pixels(
     frames: Iterable[DecodedFrame], found: Iterator[FrameMasks], shape: tuple[int, int]
 ) -> Iterator[BoolArray]:
-    """A map for each frame. It holds the thumbnails of three batches."""
-    small = (replace(frame, image=thumbnail(frame.image, _FLOW_PIXELS)) for frame in frames)
-    windows = split_windows(small)
-    every = (_scene(frame, window.shot, next(found)) for window in windows for frame in window.frames)
-    batches = iter(lambda: list(islice(every, _BATCH)), [])
-    before: list[_Scene] = []
-    for scenes, after in pairwise(chain(batches, [[]])):
-        ahead = [scene for scene in after if _is_near(scenes[-1], scene)]
-        forwards = _lost([*before, *scenes])[len(before) :]
-        backwards = _lost([*scenes, *ahead][::-1])[len(ahead) :][::-1]
-        for scene, *lost in zip(scenes, forwards, backwards, strict=True):
+    """Yield each frame's pixels to hide, as a boolean array of `shape`. `found` has each frame's masks.
+
+    Only the thumbnails of three batches are in memory at a time.
+    """
+    thumbnails = (replace(frame, image=thumbnail(frame.image, _FLOW_PIXELS)) for frame in frames)
+    masked_frames = (
+        _masked_frame(frame, window.shot, next(found))
+        for window in split_windows(thumbnails)
+        for frame in window.frames
+    )
+    before: list[_MaskedFrame] = []
+    batch = list(islice(masked_frames, _BATCH_FRAMES))
+    while batch:
+        next_batch = list(islice(masked_frames, _BATCH_FRAMES))
+        after = [frame for frame in next_batch if _is_near(batch[-1], frame)]
+        forwards = _lost_masks([*before, *batch])[len(before) :]
+        backwards = _lost_masks([*batch, *after][::-1])[len(after) :][::-1]
+        for frame, from_earlier, from_later in zip(batch, forwards, backwards, strict=True):
             hidden = np.zeros(shape, bool)
-            _paint(hidden, [*scene.dilated, *map(_dilated, chain(*lost))], True)
-            _paint(hidden, scene.spared, False)
-            _paint(hidden, scene.masks, True)
+            _paint(hidden, [*frame.dilated, *map(_dilated, from_earlier + from_later)], True)
+            _paint(hidden, frame.spared, False)
+            _paint(hidden, frame.masks, True)
             yield hidden
-        before = [scene for scene in scenes if after and _is_near(scene, after[0])]
+        if next_batch:
+            before = [frame for frame in batch if _is_near(frame, next_batch[0])]
+        batch = next_batch
 
 
-def _scene(frame: DecodedFrame, shot: int, found: FrameMasks) -> _Scene:
+def _masked_frame(frame: DecodedFrame, shot: int, found: FrameMasks) -> _MaskedFrame:
+    """Collect a frame's masks to hide. A detection of a spared object keeps only what lies beside it."""
     masks = list(found.masks)
     for spared in found.spared:
-        around, others = _dilated(spared, 0.25), []
+        around = _dilated(spared, 0.25)
+        others = []
         for mask in masks:
             if mask.intersection(spared) < min(0.5 * mask.area, 0.7 * spared.area):
                 others.append(mask)
-            elif (rest := mask.without(around)).area >= _STRAY * mask.area:
+            elif (rest := mask.without(around)).area >= _STRAY_FRACTION * mask.area:
                 others.append(rest)
         masks = others
-    return _Scene(frame.index, frame.time, shot, frame.image, masks, list(map(_dilated, masks)), found.spared)
+    return _MaskedFrame(
+        frame.index, frame.time, shot, frame.image, masks, list(map(_dilated, masks)), found.spared
+    )
 
 
-def _is_near(one: _Scene, other: _Scene) -> bool:
-    """A frame or two even across a cut, since a flash looks like one, and blinds the detector."""
+def _is_near(one: _MaskedFrame, other: _MaskedFrame) -> bool:
+    """Return whether a mask may be propagated between two frames.
+
+    It may for a frame or two even across a cut, since a flash looks like one, and blinds the detector.
+    """
     close = abs(one.time - other.time) <= _BRIDGE_SECONDS and one.shot == other.shot
     return close or abs(one.index - other.index) <= _BRIDGE_FRAMES
 
 
-def _lost(scenes: Sequence[_Scene]) -> list[list[Mask]]:
-    """For each scene: where flow takes the masks of those before it that nothing there accounts for."""
-    carried: list[tuple[Mask, _Scene]] = []
+def _lost_masks(frames: Sequence[_MaskedFrame]) -> list[list[Mask]]:
+    """Return, for each frame, the earlier frames' masks, propagated by flow, that its own don't cover."""
+    propagated: list[tuple[Mask, _MaskedFrame]] = []  # each with the frame in which it was detected
     lost: list[list[Mask]] = [[]]
-    for earlier, scene in pairwise(scenes):
-        moving = [(mask, earlier) for mask in earlier.masks] + [c for c in carried if _is_near(c[1], scene)]
-        if moving and earlier.shot == scene.shot:
-            flow = Flow.between(earlier.thumbnail, scene.thumbnail)
-            moving = [(warped if (warped := flow.warp(m)).area else m, origin) for m, origin in moving]
-        covered, carried = list(scene.dilated), []
-        for mask, origin in moving:
-            if reduce(Mask.without, covered, mask).area > _EXPOSED * mask.area:
-                carried.append((mask, origin))
+    for previous, frame in pairwise(frames):
+        candidates = [(mask, previous) for mask in previous.masks]
+        candidates += [(mask, origin) for mask, origin in propagated if _is_near(origin, frame)]
+        if candidates and previous.shot == frame.shot:
+            flow = Flow.between(previous.thumbnail, frame.thumbnail)
+            candidates = [(_propagate(mask, flow), origin) for mask, origin in candidates]
+        covered = list(frame.dilated)
+        propagated = []
+        for mask, origin in candidates:
+            if reduce(Mask.without, covered, mask).area > _EXPOSED_FRACTION * mask.area:
+                propagated.append((mask, origin))
                 covered.append(_dilated(mask, 0.5))
-        lost.append([mask for mask, _ in carried])
+        lost.append([mask for mask, _ in propagated])
     return lost
 
 
-def _dilated(mask: Mask, share: float = 1.0) -> Mask:
-    return mask.dilated(share * max(_MARGIN[0] * mask.area**0.5 + _MARGIN[1] * min(mask.frame_shape), 3))
+def _propagate(mask: Mask, flow: Flow) -> Mask:
+    """Warp a mask, or leave it where it is if the warp would leave nothing of it."""
+    warped = flow.warp(mask)
+    return warped if warped.area else mask
+
+
+def _dilated(mask: Mask, scale: float = 1.0) -> Mask:
+    margin = _MARGIN_OBJECT_FRACTION * mask.area**0.5 + _MARGIN_FRAME_FRACTION * min(mask.frame_shape)
+    return mask.dilated(scale * max(margin, _MIN_MARGIN_PIXELS))
 
 
 def _paint(canvas: BoolArray, masks: Iterable[Mask], value: bool) -> None:
