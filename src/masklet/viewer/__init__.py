@@ -1,4 +1,4 @@
-"""`masklet view`: a page on this machine to look at tracks and correct them."""
+"""Serve the local web page on which `masklet view` shows tracks and takes corrections."""
 
 from masklet.viewer.server import view
 

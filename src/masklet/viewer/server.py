@@ -27,13 +27,13 @@ from masklet.errors import MaskletError, describe, file_errors_explained
 from masklet.results.editor import find_results
 from masklet.store import Store
 from masklet.utils.files import PathLike
-from masklet.viewer.footage import point_to
+from masklet.viewer.footage import relocate_videos
 from masklet.viewer.session import ViewerSession
 
 log = logging.getLogger(__name__)
 
 _HOSTS = "127.0.0.1", "localhost"
-_MAX_BODY = 10_000
+_MAX_BODY_BYTES = 10_000
 _PAGE = Path(__file__).with_name("page")
 # Not from `mimetypes`, which obeys the Windows registry, where .js may be text/plain.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -48,13 +48,27 @@ _HEADERS = {
 
 @file_errors_explained()
 def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathLike | None = None) -> None:
-    """Serve the page until Ctrl-C. `video` is where a video, or a folder of them, has moved to."""
+    """Serve a local page on which to look at results and correct them, until Ctrl-C.
+
+    The page's address is printed to standard output. It holds a token that is new at each start, and the
+    server listens on 127.0.0.1 alone.
+
+    Args:
+        results: A result's folder, or an output folder with the results of several videos.
+        port: The port to listen on. By default, any that is free.
+        browser: Whether to open the page in a web browser.
+        video: Where the video, or a folder of the videos, has moved to. The results remember it.
+
+    Raises:
+        MaskletError: If there is no result, the only one is unfinished or damaged, `video` is not the
+            footage that was tracked, or the port cannot be used.
+    """
     stores = find_results(Path(results))
     if video is not None:
-        point_to(stores, Path(video))
-    shown = {name: ViewerSession(path) for name, path in stores.items()}
-    if len(shown) == 1:  # an unfinished or damaged result is refused here, and not on the page
-        next(iter(shown.values())).table()
+        relocate_videos(stores, Path(video))
+    sessions = {name: ViewerSession(path) for name, path in stores.items()}
+    if len(sessions) == 1:  # an unfinished or damaged result is refused here, and not on the page
+        next(iter(sessions.values())).table()
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError):
@@ -62,17 +76,18 @@ def view(results: PathLike, *, port: int = 0, browser: bool = True, video: PathL
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        application(stores, shown, token), log_config=None, log_level="error", lifespan="off", ws="none"
+        application(stores, sessions, token), log_config=None, log_level="error", lifespan="off", ws="none"
     )
     with listener, suppress(KeyboardInterrupt), ExitStack() as stack:
-        print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/", flush=True)
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
+        print(address, flush=True)
         log.info("Corrections are saved as you make them. Ctrl-C stops the server.")
         if browser:
             redirect = stack.enter_context(_redirect_file(address))
             threading.Thread(target=webbrowser.open, args=[redirect.as_uri()], daemon=True).start()
         uvicorn.Server(config).run([listener])
-    for each in shown.values():
-        each.close()
+    for session in sessions.values():
+        session.close()
 
 
 @contextmanager
@@ -89,23 +104,24 @@ def _redirect_file(address: str) -> Iterator[Path]:
 
 
 def application(stores: Mapping[str, Path], shown: Mapping[str, ViewerSession], token: str) -> Starlette:
-    """Build the web application, under `/token/`. A request names a video by its place in the list."""
-    videos = list(shown.values())
+    """Build the web application, under `/token/`. A request names a video by its index in the list."""
+    sessions = list(shown.values())
 
-    def answer(request: Request, read: Callable[..., Any], *more: Any) -> Response:
-        place, *numbers = request.path_params.values()
-        if place >= len(videos):
+    def answer(request: Request, read: Callable[..., Any], *arguments: Any) -> Response:
+        """Call a method of the session that the request names, and send its result as JPEG or JSON."""
+        video_index, *path_arguments = request.path_params.values()
+        if video_index >= len(sessions):
             raise MaskletError("there is no such video")
-        value = read(videos[place], *numbers, *more)
+        value = read(sessions[video_index], *path_arguments, *arguments)
         return Response(value, media_type="image/jpeg") if isinstance(value, bytes) else _json(value)
 
     def route(path: str, read: Callable[..., Any]) -> Route:
-        return Route(f"/api/{{place:int}}/{path}", lambda request: answer(request, read))
+        return Route(f"/api/{{video_index:int}}/{path}", lambda request: answer(request, read))
 
     async def correct(request: Request) -> Response:
         if request.headers.get("content-type") != "application/json":  # which no other site's form can send
             raise MaskletError("a correction is sent as JSON")
-        if int(request.headers.get("content-length", _MAX_BODY)) >= _MAX_BODY:
+        if int(request.headers.get("content-length", _MAX_BODY_BYTES)) >= _MAX_BODY_BYTES:
             raise MaskletError("that is too long for a correction")
         try:
             body = dict(await request.json())
@@ -118,14 +134,14 @@ def application(stores: Mapping[str, Path], shown: Mapping[str, ViewerSession], 
 
     routes = [
         Route("/api/names", lambda _: _json(list(stores))),
-        Route("/api/videos", lambda _: _json([_listed(*each) for each in stores.items()])),
+        Route("/api/videos", lambda _: _json([_video_overview(*each) for each in stores.items()])),
         route("video", ViewerSession.video),
         route("table", ViewerSession.table),
-        route("doubts", ViewerSession.review_items),
+        route("review-items", ViewerSession.review_items),
         route("masks/{start:int}/{stop:int}", ViewerSession.masks),
         route("frame/{index:int}", ViewerSession.frame),
         route("thumbnail/{id:int}", ViewerSession.thumbnail),
-        Route("/api/{place:int}/corrections", correct, methods=["POST"]),
+        Route("/api/{video_index:int}/corrections", correct, methods=["POST"]),
         _file_route("/", _PAGE / "index.html"),
         *(_file_route(f"/{file.name}", file) for file in _PAGE.iterdir() if file.suffix in _MEDIA_TYPES),
     ]
@@ -142,13 +158,15 @@ def _file_route(path: str, file: Path) -> Route:
 
 
 def _json(value: Any) -> Response:
-    """In ASCII, since a file's name need not be valid Unicode."""
+    """Return a JSON response in ASCII, since a file's name need not be valid Unicode."""
     return Response(json.dumps(value, separators=(",", ":")), media_type="application/json")
 
 
-def _listed(name: str, path: Path) -> dict[str, Any]:
+def _video_overview(name: str, path: Path) -> dict[str, Any]:
+    """Return a result's entry in the list of videos, or the reason why it cannot be read."""
     try:
-        track_table = (store := Store.open(path)).track_table()
+        store = Store.open(path)
+        track_table = store.track_table()
     except MaskletError as error:
         return {"name": name, "problem": str(error)}
     labels = Counter(track.label for track in track_table.tracks.values()).most_common()
@@ -167,7 +185,8 @@ class _AccessControl:
     """
 
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token
+        self._app = app
+        self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -185,10 +204,8 @@ class _AccessControl:
             return False
         headers = Headers(scope=scope)
         host = headers.get("host", "")
-        if (
-            host.partition(":")[0] not in _HOSTS
-            or headers.get("origin", f"http://{host}") != f"http://{host}"
-        ):
+        own_origin = f"http://{host}"
+        if host.partition(":")[0] not in _HOSTS or headers.get("origin", own_origin) != own_origin:
             return False
         # A link from elsewhere, such as the redirect file, may lead to the page itself and nothing else.
         return not path or headers.get("sec-fetch-site", "none") in ("none", "same-origin")

@@ -1,11 +1,11 @@
-// What the parts of the page share. Users' text only ever becomes text nodes.
+// Helpers that the parts of the page share. Users' text only ever becomes text nodes.
 
 export const $ = (id) => document.getElementById(id);
 
 export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -19,7 +19,7 @@ export function clock(seconds, digits = 2) {
   return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
 }
 
-/** The index of the last of these rising times that is not after `time`. */
+/** Returns the index of the last of these rising times that is not after `time`. */
 export function indexAt(times, time) {
   let [low, high] = [0, times.length - 1];
   while (low < high) {
@@ -30,7 +30,7 @@ export function indexAt(times, time) {
   return low;
 }
 
-/** A picture as a Blob, anything else as JSON. A refusal is thrown with the server's reason. */
+/** Calls the API, and returns an image as a Blob and anything else as JSON. A refusal is thrown with the server's reason. */
 export async function request(path, body) {
   const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   // Under the page's own policy, no-referrer, a browser may send "Origin: null", which the server refuses.
@@ -41,13 +41,13 @@ export async function request(path, body) {
   return response.headers.get("Content-Type") === "image/jpeg" ? response.blob() : response.json();
 }
 
-let fading;
+let hideTimer;
 
-/** With no text, it takes the last message away. */
+/** Shows a message. With no text, it hides the last one. */
 export function say(text, { error = false, lasting = false } = {}) {
-  clearTimeout(fading);
+  clearTimeout(hideTimer);
   Object.assign($("message"), { textContent: text ? capital(text) : "", className: error ? "error" : "", hidden: !text });
-  if (text && !lasting) fading = setTimeout(say, error ? 9000 : 2500);
+  if (text && !lasting) hideTimer = setTimeout(say, error ? 9000 : 2500);
 }
 
 export const complain = (error) => say(error.message, { error: true });

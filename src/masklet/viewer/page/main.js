@@ -1,4 +1,4 @@
-// Opens the video that the address names, or lists the videos. It also holds the keys.
+// Opens the video that the address names, or lists the videos. It also binds the keyboard shortcuts.
 
 import { $, clock, element, plural, request, say } from "./common.js";
 import { Panel } from "./panel.js";
@@ -7,32 +7,32 @@ import { Result } from "./result.js";
 import { Thumbnails } from "./thumbnails.js";
 import { Timeline } from "./timeline.js";
 
-function list(videos) {
-  const cards = videos.map(({ name, problem, frames, labels, corrections }, place) => {
+function listVideos(videos) {
+  const cards = videos.map(({ name, problem, frames, labels, corrections }, videoIndex) => {
     if (problem) return element("a", {}, element("strong", {}, name), element("span", { className: "dim" }, problem));
     const found = labels.slice(0, 4).map(([label, count]) => `${count} ${label}`).join(", ") || "no tracks";
     const facts = [plural(frames, "frame"), found, ...(corrections ? [plural(corrections, "correction")] : [])];
-    const picture = element("img", { loading: "lazy", alt: "", src: `api/${place}/frame/${Math.floor(frames / 2)}` });
+    const image = element("img", { loading: "lazy", alt: "", src: `api/${videoIndex}/frame/${Math.floor(frames / 2)}` });
     const href = `?${new URLSearchParams({ video: name })}`;
-    return element("a", { href }, picture, element("strong", {}, name), element("span", { className: "dim" }, facts.join(" · ")));
+    return element("a", { href }, image, element("strong", {}, name), element("span", { className: "dim" }, facts.join(" · ")));
   });
   $("videos").replaceChildren(...cards.map((card) => element("li", {}, card)));
   $("videos").hidden = false;
   $("name").textContent = plural(videos.length, "video");
 }
 
-async function open(place, name) {
+async function open(videoIndex, name) {
   $("name").textContent = name;
   document.title = `${name} · masklet`;
-  const result = await Result.open(place);
+  const result = await Result.open(videoIndex);
   const seconds = result.times.at(-1) - result.times[0];
   $("facts").textContent = `${result.width}×${result.height} · ${plural(result.length, "frame")} · ${clock(seconds, 0)}`;
   $("work").hidden = false;
   const [player, thumbnails] = [new Player(result), new Thumbnails(result)];
-  listen(result, player, new Timeline(result, player, thumbnails), new Panel(result, player, thumbnails));
+  bindKeys(result, player, new Timeline(result, player, thumbnails), new Panel(result, player, thumbnails));
 }
 
-function listen(result, player, timeline, panel) {
+function bindKeys(result, player, timeline, panel) {
   const onTrack = (action) => () => result.track && action();
   const keys = {
     " ": () => player.toggle(),
@@ -45,7 +45,7 @@ function listen(result, player, timeline, panel) {
     "+": () => timeline.zoom(0.4),
     "-": () => timeline.zoom(2.5),
     escape: () => result.select(result.picking ? result.selected : null),
-    n: () => panel.nextDoubt(),
+    n: () => panel.nextReviewItem(),
     z: ({ shiftKey }) => shiftKey || panel.undo(), // with Shift, people mean redo
     m: onTrack(() => $("merge").click()),
     s: onTrack(() => $("split").click()),
@@ -68,10 +68,10 @@ function listen(result, player, timeline, panel) {
 
 try {
   const names = await request("names");
-  const place = names.length === 1 ? 0 : names.indexOf(new URLSearchParams(location.search).get("video"));
-  $("all").hidden = names.length === 1 || place < 0;
-  if (place < 0) list(await request("videos"));
-  else await open(place, names[place]);
+  const videoIndex = names.length === 1 ? 0 : names.indexOf(new URLSearchParams(location.search).get("video"));
+  $("all").hidden = names.length === 1 || videoIndex < 0;
+  if (videoIndex < 0) listVideos(await request("videos"));
+  else await open(videoIndex, names[videoIndex]);
 } catch (error) {
   say(error.message, { error: true, lasting: true });
 }

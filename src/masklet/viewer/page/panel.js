@@ -1,4 +1,4 @@
-// The side panel: the selected track and what can be done to it, what to check, and what was done.
+// The side panel: the selected track and what can be done to it, the review items, and the corrections.
 
 import { $, capital, clock, complain, element, plural } from "./common.js";
 
@@ -17,14 +17,14 @@ export class Panel {
       $("label").blur();
       result.correct({ kind: "relabel", track: result.selected, label: $("label").value });
     };
-    result.on("select", () => this.#describe(thumbnails));
+    result.on("select", () => this.#showSelection(thumbnails));
     result.on("select frame", () => {
       $("split").disabled = !(result.track?.first < result.frame && result.frame <= result.track.last);
     });
     result.on("table", () => {
       $("classes").replaceChildren(...result.classes.map((label) => new Option("", label)));
       this.#listCorrections();
-      this.#listDoubts().catch(complain);
+      this.#listReviewItems().catch(complain);
     });
   }
 
@@ -32,18 +32,18 @@ export class Panel {
     if (step !== undefined) this.#result.correct({ kind: "undo", step });
   }
 
-  nextDoubt() {
-    const next = $("doubts").querySelector(".current + li") ?? this.#resumed() ?? $("doubts").firstChild;
+  nextReviewItem() {
+    const next = $("doubts").querySelector(".current + li") ?? this.#firstUnseen() ?? $("doubts").firstChild;
     next?.click();
     next?.scrollIntoView({ block: "nearest" });
   }
 
-  /** After a correction the list is made anew, and goes on with the first that has not been looked at. */
-  #resumed() {
+  /** Returns the first item not yet looked at, where the list goes on after a correction has rebuilt it. */
+  #firstUnseen() {
     return [...$("doubts").children].find((item) => !this.#seen.has(item.textContent));
   }
 
-  #describe(thumbnails) {
+  #showSelection(thumbnails) {
     const { track, times, picking } = this.#result;
     [$("selection").hidden, $("nothing").hidden] = [!track, Boolean(track)];
     document.body.classList.toggle("picking", picking);
@@ -68,37 +68,37 @@ export class Panel {
     $("num-corrections").textContent = items.length || "";
   }
 
-  async #listDoubts() {
+  async #listReviewItems() {
     const { revision } = this.#result;
     $("doubts").inert = true; // until then, its buttons are for tracks as they were
-    const doubts = await this.#result.request("doubts");
+    const items = await this.#result.request("review-items");
     if (revision !== this.#result.revision) return;
     const none = element("li", { className: "dim" }, "Nothing looks doubtful.");
-    $("doubts").replaceChildren(...(doubts.length ? doubts.map((doubt) => this.#doubt(doubt)) : [none]));
+    $("doubts").replaceChildren(...(items.length ? items.map((item) => this.#reviewItem(item)) : [none]));
     $("doubts").inert = false;
-    $("num-doubts").textContent = doubts.length || "";
+    $("num-doubts").textContent = items.length || "";
   }
 
-  #doubt({ kind, text, tracks, frames }) {
+  #reviewItem({ kind, text, tracks, frames }) {
     const result = this.#result;
-    const look = (side) => {
+    const showSide = (side) => {
       result.select(tracks.at(side));
       this.#player.go(frames.at(side));
     };
     const button = (name, action) =>
       element("button", { onclick: (event) => (event.stopPropagation(), action()) }, name);
-    const sides = () => [button("Before", () => look(0)), button("After", () => look(-1))];
+    const sides = () => [button("Before", () => showSide(0)), button("After", () => showSide(-1))];
     const actions = {
       join: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: result.number(frames[1]) }))],
       twins: [...sides(), button("Yes: merge", () => result.correct({ kind: "merge", track: tracks[0], other: tracks[1] }))],
-      label: [button("Rename", () => (look(0), $("label").select())), button("Remove", () => result.correct({ kind: "delete", track: tracks[0] }))],
+      label: [button("Rename", () => (showSide(0), $("label").select())), button("Remove", () => result.correct({ kind: "delete", track: tracks[0] }))],
     }[kind];
     const when = element("span", { className: "dim" }, ` ${clock(result.times[frames.at(-1)], 0)}`);
     const item = element("li", {}, element("button", { className: "question" }, text, when), element("div", { className: "row" }, ...actions));
     item.onclick = () => {
       for (const other of $("doubts").children) other.classList.toggle("current", other === item);
       this.#seen.add(item.textContent);
-      look(-1);
+      showSide(-1);
     };
     return item;
   }

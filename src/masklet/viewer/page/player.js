@@ -1,11 +1,11 @@
-// The picture and its masks. The server decodes each frame, and the two are only ever drawn together.
+// The player draws a frame and its masks. The server decodes each frame, and the two are only ever drawn together.
 
 import { $, clamp, clock, complain, indexAt } from "./common.js";
 
 export class Player {
   wanted = 0;
   #result;
-  #shown = { picture: null, objects: [] };
+  #shown = { image: null, objects: [] };
   #loading = false;
   #stale = false;
   #playing = null;
@@ -31,7 +31,7 @@ export class Player {
     result.on("table", () => this.#show(this.wanted));
   }
 
-  /** Pauses there. */
+  /** Pauses, and shows the frame with this index. */
   go(index) {
     this.#pause();
     this.#show(clamp(index, 0, this.#result.length - 1));
@@ -60,7 +60,7 @@ export class Player {
     $("play").ariaLabel = "Play";
   }
 
-  /** One request at a time, and then straight to the latest wish, so that scrubbing builds no queue. */
+  /** Loads one frame at a time, and then skips to the latest wanted, so that scrubbing builds no queue. */
   async #show(index) {
     $("scrubber").value = this.wanted = index;
     this.#stale = true;
@@ -78,14 +78,14 @@ export class Player {
   async #load(index) {
     const result = this.#result;
     this.#stale = false;
-    const [picture, masks] = await Promise.all([
+    const [image, masks] = await Promise.all([
       result.problem ? null : result.request(`frame/${index}`).then(createImageBitmap),
       result.masks(index),
     ]);
-    this.#shown.picture?.close();
-    // What is carried shows over who carries it.
+    this.#shown.image?.close();
+    // Small objects go on top, such as a bag on a person.
     const objects = masks.map((mask) => ({ ...mask, path: new Path2D(mask.path) })).sort((a, b) => b.area - a.area);
-    this.#shown = { picture, objects };
+    this.#shown = { image, objects };
     result.frame = index;
     this.#draw();
     $("clock").textContent = `${clock(result.times[index])} · frame ${result.number(index)}`;
@@ -124,7 +124,7 @@ export class Player {
     this.#toScreen = new DOMMatrix([width / result.width, 0, 0, height / result.height, left, top]);
     context.fillStyle = "#20242c";
     context.fillRect(left, top, width, height);
-    if (this.#shown.picture) context.drawImage(this.#shown.picture, left, top, width, height);
+    if (this.#shown.image) context.drawImage(this.#shown.image, left, top, width, height);
 
     const opacity = $("opacity").valueAsNumber;
     context.lineJoin = "round";
@@ -138,20 +138,20 @@ export class Player {
       context.lineWidth = chosen || id === this.#hovered ? 3 : 1.5;
       if (opacity || chosen) context.stroke(placed);
     }
-    const tags = [];
-    if (opacity) for (const { id, box } of this.#objects.reverse()) this.#tag(result.tracks.get(id), box, top, tags);
+    const labels = [];
+    if (opacity) for (const { id, box } of this.#objects.reverse()) this.#drawLabel(result.tracks.get(id), box, top, labels);
   }
 
-  /** Above the mask, or else below the tags that are there already. */
-  #tag(track, [x0, y0, x1], ceiling, tags) {
+  /** Draws a track's label above its mask, or else below the labels that are there already. */
+  #drawLabel(track, [x0, y0, x1], ceiling, labels) {
     const [context, text] = [this.#context, `${track.label} ${track.id}`];
     context.font = "600 12px system-ui, sans-serif";
     const width = Math.min(context.measureText(text).width, 240) + 12;
     const anchor = this.#toScreen.transformPoint({ x: (x0 + x1) / 2, y: y0 });
     const x = clamp(anchor.x - width / 2, 0, $("canvas").clientWidth - width);
     let y = Math.max(anchor.y - 23, ceiling + 2);
-    while (tags.some((tag) => x < tag.x + tag.width && tag.x < x + width && Math.abs(tag.y - y) < 20)) y += 21;
-    tags.push({ x, y, width });
+    while (labels.some((label) => x < label.x + label.width && label.x < x + width && Math.abs(label.y - y) < 20)) y += 21;
+    labels.push({ x, y, width });
     context.fillStyle = track.id === this.#result.selected ? "#fff" : track.colour;
     context.beginPath();
     context.roundRect(x, y, width, 19, 5);

@@ -3,8 +3,8 @@
 
 import { complain, request, say } from "./common.js";
 
-const CHUNK = 16; // frames of masks in one request
-const CHUNKS_HELD = 64;
+const CHUNK_FRAMES = 16; // of masks in one request
+const MAX_CACHED_CHUNKS = 64;
 
 export class Result extends EventTarget {
   selected = null;
@@ -14,14 +14,14 @@ export class Result extends EventTarget {
   #chunks = new Map();
   #saving = false;
 
-  static async open(place) {
-    const [video, table] = await Promise.all([request(`${place}/video`), request(`${place}/table`)]);
-    const result = Object.assign(new Result(), video, { place, length: video.times.length });
-    result.#take(table);
+  static async open(videoIndex) {
+    const [video, table] = await Promise.all([request(`${videoIndex}/video`), request(`${videoIndex}/table`)]);
+    const result = Object.assign(new Result(), video, { videoIndex, length: video.times.length });
+    result.#setTable(table);
     return result;
   }
 
-  /** Calls the listener now too. */
+  /** Adds a listener for these space-separated events, and calls it once now. */
   on(events, listener) {
     for (const name of events.split(" ")) this.addEventListener(name, listener);
     listener();
@@ -32,10 +32,10 @@ export class Result extends EventTarget {
   }
 
   request(path, body) {
-    return request(`${this.place}/${path}`, body);
+    return request(`${this.videoIndex}/${path}`, body);
   }
 
-  /** A frame's number in the source, as tracks.csv has it. */
+  /** Returns a frame's number in the source, as tracks.csv has it. */
   number(index) {
     return this.numbers?.[index] ?? index;
   }
@@ -66,18 +66,18 @@ export class Result extends EventTarget {
     this.emit("select");
   }
 
-  /** A click on a track, which completes a merge if one is under way. */
+  /** Handles a click on a track, which completes a merge if one is under way. */
   pick(id) {
     if (!this.picking) this.select(id);
     else if (id !== null && id !== this.selected) this.correct({ kind: "merge", track: this.selected, other: id });
   }
 
   async masks(index) {
-    const start = index - (index % CHUNK);
+    const start = index - (index % CHUNK_FRAMES);
     if (!this.#chunks.has(start)) {
       const chunks = this.#chunks;
-      if (chunks.size >= CHUNKS_HELD) chunks.delete(chunks.keys().next().value);
-      chunks.set(start, this.request(`masks/${start}/${start + CHUNK}`));
+      if (chunks.size >= MAX_CACHED_CHUNKS) chunks.delete(chunks.keys().next().value);
+      chunks.set(start, this.request(`masks/${start}/${start + CHUNK_FRAMES}`));
       chunks.get(start).catch(() => chunks.delete(start));
     }
     return (await this.#chunks.get(start))[index - start];
@@ -89,17 +89,17 @@ export class Result extends EventTarget {
     try {
       const undone = this.corrections.find(({ step }) => step === correction.step);
       const table = await this.request("corrections", { ...correction, revision: this.revision });
-      this.#take(table, table.made ?? correction.track);
+      this.#setTable(table, table.made ?? correction.track);
       say(undone ? `Undone: ${undone.text}` : `${table.corrections.at(-1).text}. Press Z to undo.`);
     } catch (error) {
-      await this.request("table").then((table) => this.#take(table), complain);
+      await this.request("table").then((table) => this.#setTable(table), complain);
       complain(error);
     } finally {
       this.#saving = false;
     }
   }
 
-  #take({ revision, classes, tracks, corrections }, selected = this.selected) {
+  #setTable({ revision, classes, tracks, corrections }, selected = this.selected) {
     Object.assign(this, { revision, classes, corrections, tracks: new Map(tracks.map((track) => [track.id, track])) });
     this.#chunks = new Map();
     if (!tracks.some(({ label }) => label === this.filter.label)) this.filter.label = "";

@@ -2,7 +2,7 @@
 
 export class Thumbnails {
   #result;
-  #addresses = new Map();
+  #urls = new Map();
   #waiting = new Map();
   #loading = false;
 
@@ -13,9 +13,9 @@ export class Thumbnails {
   fill(target, track) {
     const key = `${track.id}:${track.first}:${track.last}`;
     target.style.setProperty("--colour", track.colour);
-    target.style.backgroundImage = this.#addresses.get(key) ?? "";
+    target.style.backgroundImage = this.#urls.get(key) ?? "";
     this.#waiting.delete(target);
-    if (this.#addresses.has(key) || this.#result.problem) return;
+    if (this.#urls.has(key) || this.#result.problem) return;
     this.#waiting.set(target, { key, track });
     queueMicrotask(() => this.#load());
   }
@@ -24,12 +24,12 @@ export class Thumbnails {
     if (this.#loading) return;
     this.#loading = true;
     for (const [target, { key, track }] of this.#waiting) {
-      if (target.isConnected && !this.#addresses.has(key)) {
-        const picture = await this.#result.request(`thumbnail/${track.id}`).catch(() => null);
-        this.#addresses.set(key, picture ? `url(${URL.createObjectURL(picture)})` : "");
+      if (target.isConnected && !this.#urls.has(key)) {
+        const image = await this.#result.request(`thumbnail/${track.id}`).catch(() => null);
+        this.#urls.set(key, image ? `url(${URL.createObjectURL(image)})` : "");
       }
       if (this.#waiting.get(target)?.key !== key) continue;
-      target.style.backgroundImage = this.#addresses.get(key) ?? "";
+      target.style.backgroundImage = this.#urls.get(key) ?? "";
       this.#waiting.delete(target);
     }
     this.#loading = false;

@@ -1,9 +1,9 @@
-// A lane for each track, of which only those in sight exist, and the filters.
+// The timeline has the filters and a lane for each track. Only the visible lanes are in the DOM.
 
 import { $, clamp, clock, element, indexAt } from "./common.js";
 
-const LANE = 42; // pixels, as in style.css
-const TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
+const LANE_PIXELS = 42; // as in style.css
+const TICK_SECONDS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
 
 export class Timeline {
   #result;
@@ -39,8 +39,8 @@ export class Timeline {
 
   /** Selects the track so many lanes further down. */
   step(lanes) {
-    const place = this.#listed.indexOf(this.#result.track);
-    const track = this.#listed[clamp(place < 0 ? 0 : place + lanes, 0, this.#listed.length - 1)];
+    const row = this.#listed.indexOf(this.#result.track);
+    const track = this.#listed[clamp(row < 0 ? 0 : row + lanes, 0, this.#listed.length - 1)];
     if (!track) return;
     this.#result.select(track.id);
     this.#visit(track, this.#player.wanted);
@@ -55,7 +55,7 @@ export class Timeline {
     $("least").textContent = filter.confidence.toFixed(2);
     $("num-tracks").textContent = listed.length === tracks.size ? tracks.size : `${listed.length} of ${tracks.size}`;
     this.#listed = listed;
-    $("rows").style.height = `${listed.length * LANE}px`;
+    $("rows").style.height = `${listed.length * LANE_PIXELS}px`;
     this.#redraw();
   }
 
@@ -66,11 +66,11 @@ export class Timeline {
     this.#fill();
     const { times } = this.#result;
     const [from, to] = [times[this.#start], times[this.#start + this.#span - 1]];
-    const step = TICKS.find((each) => ((to - from) / each) * 90 < $("ruler").clientWidth) ?? Infinity;
+    const step = TICK_SECONDS.find((each) => ((to - from) / each) * 90 < $("ruler").clientWidth) ?? Infinity;
     $("ruler").replaceChildren();
     for (let tick = Math.ceil(from / step); tick * step <= to; tick++) {
       const mark = element("span", {}, clock(tick * step, step < 1 ? 1 : 0));
-      mark.style.left = this.#share(indexAt(times, tick * step + 1e-4) - this.#start);
+      mark.style.left = this.#percent(indexAt(times, tick * step + 1e-4) - this.#start);
       $("ruler").append(mark);
     }
     $("zoom-out").disabled = this.#span === this.#result.length;
@@ -78,24 +78,24 @@ export class Timeline {
   }
 
   #fill() {
-    const first = Math.floor($("lanes").scrollTop / LANE);
-    const sight = this.#listed.slice(first, first + Math.ceil($("lanes").clientHeight / LANE) + 1);
+    const first = Math.floor($("lanes").scrollTop / LANE_PIXELS);
+    const visible = this.#listed.slice(first, first + Math.ceil($("lanes").clientHeight / LANE_PIXELS) + 1);
     for (const [track, lane] of this.#lanes) {
-      if (sight.includes(track)) continue;
+      if (visible.includes(track)) continue;
       lane.remove();
       this.#lanes.delete(track);
     }
-    sight.forEach((track, offset) => {
+    visible.forEach((track, offset) => {
       if (!this.#lanes.has(track)) this.#lanes.set(track, $("rows").appendChild(this.#lane(track, first + offset)));
       this.#lanes.get(track).classList.toggle("selected", track.id === this.#result.selected);
     });
   }
 
-  #lane(track, place) {
+  #lane(track, row) {
     const bar = ([first, last], className = "") => {
-      const made = element("i", { className });
-      Object.assign(made.style, { left: this.#share(first - this.#start), width: this.#share(last - first + 1) });
-      return made;
+      const node = element("i", { className });
+      Object.assign(node.style, { left: this.#percent(first - this.#start), width: this.#percent(last - first + 1) });
+      return node;
     };
     const stretches = track.stretches.filter(([first, last]) => last >= this.#start && first < this.#start + this.#span);
     const strip = element("div", { className: "strip" }, bar([track.first, track.last], "extent"), ...stretches.map((each) => bar(each)));
@@ -109,7 +109,7 @@ export class Timeline {
     );
     const lane = element("div", { className: "lane" }, name, strip);
     lane.dataset.track = track.id;
-    lane.style.top = `${place * LANE}px`;
+    lane.style.top = `${row * LANE_PIXELS}px`;
     lane.style.setProperty("--colour", track.colour);
     lane.onclick = (event) => {
       this.#visit(track, strip.contains(event.target) ? this.#frameAt(event) : this.#player.wanted);
@@ -127,16 +127,16 @@ export class Timeline {
   }
 
   #reveal() {
-    const [place, lanes] = [this.#listed.indexOf(this.#result.track), $("lanes")];
-    const lowest = (place + 1) * LANE + $("head").offsetHeight - lanes.clientHeight;
-    if (place >= 0) lanes.scrollTop = clamp(lanes.scrollTop, lowest, place * LANE);
+    const [row, lanes] = [this.#listed.indexOf(this.#result.track), $("lanes")];
+    const lowest = (row + 1) * LANE_PIXELS + $("head").offsetHeight - lanes.clientHeight;
+    if (row >= 0) lanes.scrollTop = clamp(lanes.scrollTop, lowest, row * LANE_PIXELS);
     this.#fill();
   }
 
   #follow() {
     const offset = this.#result.frame - this.#start;
     if (offset < 0 || offset >= this.#span) this.#centre();
-    else $("lanes").style.setProperty("--now", this.#share(offset));
+    else $("lanes").style.setProperty("--now", this.#percent(offset));
   }
 
   #centre() {
@@ -144,7 +144,7 @@ export class Timeline {
     this.#redraw();
   }
 
-  #share(frames) {
+  #percent(frames) {
     return `${(100 * frames) / this.#span}%`;
   }
 
