@@ -17,7 +17,7 @@ def halves(data: Path, folder: Path) -> list[Path]:
     for path, (start, stop) in zip(parts, ((0, LEARNED), (LEARNED, None)), strict=True):
         if not path.exists():
             frames = islice(open_video(source).frames(), start, stop)
-            write_video(path, ((frame.time, frame.image) for frame in frames), 10, "faithful")
+            write_video(path, ((frame.time, frame.image) for frame in frames), 10, "near_lossless")
     return parts
 
 

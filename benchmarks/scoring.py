@@ -10,9 +10,10 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import Mask
-from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.structures.tracks import Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.vocabulary import VOCABULARIES
 from tests.builders import perturbed
 
@@ -32,7 +33,7 @@ def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
             shapes.append([Mask.from_array(cv2.resize(mask, (1280, 720))).encode() for mask in masks[:28]])
     for number in range(300):
         names = [f"{frame:05d}.jpg" for frame in range(28)]
-        video = VideoInfo(f"{number:010x}", 720, 1280, even_times(28), names)
+        video = VideoInfo(f"{number:010x}", 720, 1280, default_timestamps(28), names)
         builders = [
             TrackBuilder(None, {str(random.choice(CLASSES)): 1.0}, dict(enumerate(shapes[shape])))
             for shape in random.choice(len(shapes), 2, replace=False)

@@ -41,7 +41,7 @@ def main() -> None:
         with browsing.served(folder / clip.stem) as address:
             page = browser.new_page(viewport={"width": 1280, "height": 860})
             page.goto(address)
-            page.locator("#doubts li").first.click()
+            page.locator("#review-items li").first.click()
             page.get_by_role("button", name="Before").click()
             page.mouse.move(0, 0)
             page.wait_for_timeout(3000)

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from masklet.settings import Settings
 from masklet.structures.images import RgbImage
-from masklet.utils.telemetry import quiet_hub
+from masklet.utils.telemetry import import_hub
 from masklet.video import open_video
 
 
 @cache
 def _networks() -> tuple[Any, ...]:
-    quiet_hub()
+    import_hub()
     import transformers
 
     transformers.logging.set_verbosity_error()

@@ -5,9 +5,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import Mask
-from masklet.structures.tracks import VideoInfo
+from masklet.structures.video_info import VideoInfo
 
 CLASSES = ("car", "pedestrian", "dog")
 
@@ -30,7 +30,7 @@ def track(id, masks, label="car", score=1.0, **fields):
 
 def video(builders, length, shape=(40, 60), name="clip", classes=CLASSES, ignore=()):
     regions = [(frame, rle(mask)) for frame, mask in enumerate(ignore) if mask is not None and mask.any()]
-    return build_tracks(VideoInfo(name, *shape, even_times(length)), classes, builders, regions)
+    return build_tracks(VideoInfo(name, *shape, default_timestamps(length)), classes, builders, regions)
 
 
 def from_maps(maps, labels=CLASSES, scores=None, **options):

@@ -1,17 +1,17 @@
 import os
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import settings
 
 from masklet.cli import main
-from masklet.models.runtime import backends
-from masklet.utils.telemetry import quiet_hub
-from tests import scenes
+from masklet.utils.telemetry import import_hub
+from tests import toys
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
-quiet_hub()  # some tests import transformers themselves
+import_hub()  # some tests import transformers themselves
 
 
 @pytest.fixture
@@ -23,21 +23,21 @@ def data(request):
 
 
 @pytest.fixture
-def toy_networks(monkeypatch):
-    """Networks that understand the coloured blocks of `scenes`, so that all else runs for real, quickly."""
-    scenes.install(monkeypatch.setattr)
-
-
-@pytest.fixture
-def cli(capsys):
+def real_cli(capsys):
     """Runs the command, and gives its exit status, standard output and standard error."""
 
-    def call(*arguments):
+    def call(*arguments, **models):
         with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
+            main([str(argument) for argument in arguments], **models)
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def cli(real_cli):
+    """As `real_cli`, with toy models in place of the default ones."""
+    return partial(real_cli, **toys.models())
 
 
 @pytest.fixture
@@ -58,6 +58,4 @@ def quick_training(folder, monkeypatch):
         monkeypatch.setitem(RECIPES, name, recipe)
     monkeypatch.setenv("MASKLET_PRECISION", "f32")  # Accelerate keeps one precision for a whole process
     monkeypatch.setattr(Trainer, "steps_in", lambda *_: 2)
-    monkeypatch.setattr(
-        backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
-    )
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")

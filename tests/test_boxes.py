@@ -7,13 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import masklet
 from masklet import MaskletError, Origin
 from masklet.linking import Chain, TrackletFeatures, cap_identities
 from masklet.store import Store
+from tests import toys
 from tests.scenes import save, scene, walk
-
-pytestmark = pytest.mark.usefixtures("toy_networks")
 
 PAIR = [scene(("red", 10 + 2 * step, 10), ("blue", 150 - 2 * step, 70)) for step in range(60)]
 BOXES = ["30:90,70,120,110:fish", "14:38,10,68,50:mouse"]
@@ -25,7 +23,7 @@ def extents(tracks):
 
 @pytest.mark.parametrize("form", [list, iter])
 def test_each_box_is_followed_both_ways_in_time_under_its_label(form):
-    tracks = masklet.run(form(PAIR), boxes=BOXES)
+    tracks = toys.run(form(PAIR), boxes=BOXES)
     assert extents(tracks) == [(1, "fish", 0, 59, 60), (2, "mouse", 0, 59, 60)]
     for frame in tracks.frames():
         assert frame.boxes[:, 0] == pytest.approx([150 - 2 * frame.index, 10 + 2 * frame.index], abs=1)
@@ -33,21 +31,19 @@ def test_each_box_is_followed_both_ways_in_time_under_its_label(form):
 
 
 def test_a_box_may_be_a_tuple_and_the_classes_filter_its_label():
-    tracks = masklet.run(
-        PAIR[:3], boxes=[(0, (10, 10, 40, 50), "a:b"), "0:150,70,180,110:c"], classes=["a:b"]
-    )
+    tracks = toys.run(PAIR[:3], boxes=[(0, (10, 10, 40, 50), "a:b"), "0:150,70,180,110:c"], classes=["a:b"])
     assert extents(tracks) == [(1, "a:b", 0, 2, 3)]
 
 
 def test_an_object_that_left_is_found_again_and_a_stranger_is_not_taken_for_it():
     frames = [*walk("red", [50] * 4), *[scene()] * 8, *walk("green", [50] * 5), *walk("red", [90] * 3)]
-    tracks = masklet.run(frames, boxes=["0:50,40,80,80:mouse"])
+    tracks = toys.run(frames, boxes=["0:50,40,80,80:mouse"])
     assert list(tracks.masks_by_track()[1]) == [0, 1, 2, 3, 17, 18, 19]
 
 
 def test_a_hidden_object_does_not_jump_to_another_that_was_boxed():
     frames = [PAIR[0], scene(("blue", 150, 70)), PAIR[0]]
-    tracks = masklet.run(frames, boxes=["0:10,10,40,50:mouse", "0:150,70,180,110:mouse"])
+    tracks = toys.run(frames, boxes=["0:10,10,40,50:mouse", "0:150,70,180,110:mouse"])
     assert [frame.ids for frame in tracks.frames()] == [(1, 2), (2,), (1, 2)]
 
 
@@ -55,7 +51,7 @@ def test_a_hidden_object_does_not_jump_to_another_that_was_boxed():
 def test_nor_does_it_between_two_boxes_where_they_are_followed_in_opposite_directions(step):
     frames = [scene(("red", 10, 10), *[("green", 150, 70)] * (index >= 10)) for index in range(20)][::step]
     red, green = (0, 15) if step == 1 else (19, 4)
-    tracks = masklet.run(frames, boxes=[f"{red}:10,10,40,50:mouse", f"{green}:150,70,180,110:mouse"])
+    tracks = toys.run(frames, boxes=[f"{red}:10,10,40,50:mouse", f"{green}:150,70,180,110:mouse"])
     assert [frame.ids for frame in tracks.frames()][::step] == [(1,)] * 10 + [(1, 2)] * 10
 
 
@@ -68,13 +64,13 @@ def test_a_killed_run_resumes_to_the_same_masks(tmp_path, stage):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        masklet.run(clip, tmp_path, boxes=BOXES, progress=kill)
+        toys.run(clip, tmp_path, boxes=BOXES, progress=kill)
     meta = Store.open(tmp_path / "tank/tracks.sqlite").meta
     assert meta["traced"][0] == (7 if stage == "tracing back" else 0)
-    resumed = masklet.run(clip, tmp_path, boxes=BOXES)
-    assert resumed.masks_by_track() == masklet.run(clip, boxes=BOXES).masks_by_track()
+    resumed = toys.run(clip, tmp_path, boxes=BOXES)
+    assert resumed.masks_by_track() == toys.run(clip, boxes=BOXES).masks_by_track()
     with pytest.raises(MaskletError, match=r"other settings \(boxes\)"):
-        masklet.run(clip, tmp_path, boxes=BOXES[:1])
+        toys.run(clip, tmp_path, boxes=BOXES[:1])
 
 
 @pytest.mark.parametrize(
@@ -109,8 +105,8 @@ def test_a_box_is_not_applied_to_several_videos(cli, tmp_path):
 def test_in_a_closed_arena_those_that_come_back_get_their_ids_however_long_they_were_gone():
     here, there = [("red", 20, 10), ("green", 140, 70)], [("red", 140, 70), ("green", 20, 10)]
     frames = [*[scene(*here)] * 14, *[scene()] * 30, *[scene(*there)] * 14]
-    assert len(masklet.run(frames, preset="accurate", remember=0.5)) == 4
-    tracks = masklet.run(frames, preset="accurate", remember=0.5, max_objects=2)
+    assert len(toys.run(frames, preset="accurate", remember=0.5)) == 4
+    tracks = toys.run(frames, preset="accurate", remember=0.5, max_objects=2)
     first, *_, last = tracks.frames()
     assert [track.num_frames for track in tracks] == [28, 28]
     assert last.boxes.tolist() == first.boxes[::-1].tolist()
@@ -119,13 +115,13 @@ def test_in_a_closed_arena_those_that_come_back_get_their_ids_however_long_they_
 def test_what_shows_while_the_only_object_is_hidden_is_that_object():
     red, gap = walk("red", [50] * 20), [scene()] * 6
     frames = [*red, *gap, *walk("green", [50] * 30), *gap, *red]
-    assert [track.num_frames for track in masklet.run(frames, preset="accurate")] == [40, 30]
-    assert [track.num_frames for track in masklet.run(frames, preset="accurate", max_objects=1)] == [70]
+    assert [track.num_frames for track in toys.run(frames, preset="accurate")] == [40, 30]
+    assert [track.num_frames for track in toys.run(frames, preset="accurate", max_objects=1)] == [70]
 
 
 def test_the_briefest_of_too_many_at_once_is_dropped():
     frames = [scene(("red", 20, 10), *[("blue", 140, 70)] * (3 < step < 9)) for step in range(14)]
-    assert extents(masklet.run(frames, preset="accurate", max_objects=1)) == [(1, "person", 0, 13, 14)]
+    assert extents(toys.run(frames, preset="accurate", max_objects=1)) == [(1, "person", 0, 13, 14)]
 
 
 def chain(first, length, kind):

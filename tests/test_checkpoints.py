@@ -11,13 +11,12 @@ import numpy as np
 import pytest
 import torch
 
-import masklet
 from masklet import MaskletError
 from masklet.models import Checkpoint, Classifier, Detector, Memory, choose_device
 from masklet.models.runtime import backends, devices
 from masklet.structures.images import resize
 from masklet.vocabulary import Vocabulary
-from tests import scenes, toy_checkpoints
+from tests import toy_checkpoints, toys
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
@@ -54,7 +53,7 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
     assert Vocabulary(None, detector.labels).classes == tuple(LABELS)
 
 
-def test_the_command_takes_another_detector(rt_detr, toy_networks, cli, monkeypatch, tmp_path):
+def test_the_command_takes_another_detector(rt_detr, cli, monkeypatch, tmp_path):
     monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
     clip = save(tmp_path / "cage.mp4", [IMAGE] * 3)
     assert cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0)[0] == 0
@@ -141,21 +140,19 @@ def change_config(folder, **changes):
 
 
 @pytest.mark.parametrize(("size", "shape"), [(None, (96, 128)), (192, (192, 256))])
-def test_size_scales_a_detector_with_a_fixed_input(
-    toy_networks, on_torch, monkeypatch, tmp_path, size, shape
-):
+def test_size_scales_a_detector_with_a_fixed_input(on_torch, monkeypatch, tmp_path, size, shape):
     monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
     detector = toy_checkpoints.rt_detr(tmp_path / "detector", LABELS)
     change_config(detector, anchor_image_size=[96, 128])
     clip = save(tmp_path / "cage.mp4", [IMAGE] * 2)
-    masklet.run(clip, detector=detector, size=size, device="cpu")
+    toys.run(clip, detector=detector, size=size, device="cpu")
     monkeypatch.setattr(Detector, "capacity", property(lambda _: 100, lambda *_: None), raising=False)
-    masklet.redact(clip, tmp_path / "hidden.mp4", classes="mouse", detector=detector, size=size, device="cpu")
+    toys.redact(clip, tmp_path / "hidden.mp4", classes="mouse", detector=detector, size=size, device="cpu")
     assert on_torch == [shape, shape]
 
 
 def test_a_result_records_that_its_detector_was_scaled(rt_detr, on_torch):
-    own, scaled = (masklet.Pipeline(detector=rt_detr, size=size, device="cpu").record for size in (None, 448))
+    own, scaled = (toys.pipeline(detector=rt_detr, size=size, device="cpu").record for size in (None, 448))
     assert own != scaled
 
 
@@ -232,12 +229,12 @@ def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_
         return graph
 
     monkeypatch.setattr(backends, "load_graph", load)
-    for toy in (scenes.Classifier, scenes.Embedder):
+    for toy in (toys.Classifier, toys.Embedder):
         monkeypatch.setattr(f"masklet.pipeline.pipeline.{toy.__name__}", toy)
     gc.disable()
     try:
-        masklet.run([IMAGE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
-        masklet.run([IMAGE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
+        toys.run([IMAGE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
+        toys.run([IMAGE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
         assert len(on_torch) >= 1 + 2 + 4  # the detector's, the segmenter's and the memory's
         assert not alive
     finally:

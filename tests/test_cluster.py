@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import masklet
-from tests import scenes, toy_command
+from tests import scenes, toy_command, toys
 from tests.builders import contents
 from tests.scenes import save, walk
 from tests.test_docs import blocks
@@ -37,14 +37,14 @@ if sys.orig_argv[1].endswith("default_worker.py") or "default_worker.py" in " ".
         note(f"{name}:{first}")
         original(store, window, *rest, **meta)
 
-    Store.add_window, scenes.Detector.__init__ = add_window, lambda *_: note("loads")
+    Store.add_window, toys.Detector.__init__ = add_window, lambda *_: note("loads")
     scenes.install()
 
 # Under the setting that keeps Ray to loopback, it lets no node join. This lifts only that refusal.
 if "--join" in sys.orig_argv:
-    from masklet.utils.telemetry import quiet_ray
+    from masklet.utils.telemetry import import_ray
 
-    internals = quiet_ray()._private
+    internals = import_ray()._private
     internals.services.get_node_ip_address = lambda *_: "127.0.0.1"
     internals.ray_constants.ENABLE_RAY_CLUSTER = True
 """
@@ -120,14 +120,13 @@ def cluster(tmp_path_factory):
             trap.accept()
 
 
-@pytest.mark.usefixtures("toy_networks")
 def test_ray_gives_the_same_tracks_though_a_worker_is_killed(cluster, monkeypatch):
     monkeypatch.chdir(cluster.folder)
     done = cluster.call(cluster.run)
     assert (done.returncode, "bad.mp4 as a video" in done.stderr) == (1, True), done.stderr
     assert done.stdout.endswith("5 videos: 4 tracked, 0 finished already, 1 failed\n")
     for name in "abcd":
-        assert contents(masklet.load(f"out/{name}")) == contents(masklet.run(f"clips/{name}.mp4"))
+        assert contents(masklet.load(f"out/{name}")) == contents(toys.run(f"clips/{name}.mp4"))
 
     diary = [line.split() for line in Path("diary").read_text().splitlines()]
     by_whom = {what: worker for worker, what in diary}

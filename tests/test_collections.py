@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-import masklet
-from masklet.utils.telemetry import quiet_ray
-from tests import scenes, toy_command
+from masklet.utils.telemetry import import_ray
+from tests import scenes, toy_command, toys
 from tests.scenes import save, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 @pytest.fixture
@@ -23,7 +22,7 @@ def clips(folder):
 
 def test_a_folder_loads_once_skips_what_is_done_and_sums_up(cli, clips, monkeypatch):
     loads = []
-    monkeypatch.setattr(scenes.Detector, "__init__", lambda *_: loads.append(1))
+    monkeypatch.setattr(toys.Detector, "__init__", lambda *_: loads.append(1))
     cli("run", "clips/c.mp4", "-o", "out")
     status, out, messages = cli("run", "clips", "-o", "out")
     assert (status, len(loads)) == (1, 2)
@@ -43,9 +42,9 @@ def test_a_name_outside_the_outputs_code_page_does_not_end_a_batch(monkeypatch):
 
 
 def test_even_a_fault_of_ours_stops_no_other_video(clips, monkeypatch):
-    embed = scenes.Embedder.__call__
-    monkeypatch.setattr(scenes.Embedder, "__call__", lambda *a: [embed(*a)][int(embed(*a).argmax() == 2)])
-    outcomes = masklet.run_all("clips", "out", overlay=False)
+    embed = toys.Embedder.__call__
+    monkeypatch.setattr(toys.Embedder, "__call__", lambda *a: [embed(*a)][int(embed(*a).argmax() == 2)])
+    outcomes = toys.run_all("clips", "out", overlay=False)
     assert [outcome.folder.name for outcome in outcomes if outcome.error] == ["bad", "c"]
     assert outcomes[3].error == "IndexError: list index out of range"
     assert outcomes[4].tracks[1].label == "dog"
@@ -53,13 +52,13 @@ def test_even_a_fault_of_ours_stops_no_other_video(clips, monkeypatch):
 
 def test_masklet_starts_no_cluster_of_its_own(cli, clips, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.delattr(quiet_ray(), "init")
+    monkeypatch.delattr(import_ray(), "init")
     status, _, messages = cli("run", "clips", "-o", "out", "--ray", "local")
     assert (status, "a running cluster's address" in messages) == (1, True)
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(cli, clips, monkeypatch):
-    monkeypatch.delattr(quiet_ray(), "init")
+    monkeypatch.delattr(import_ray(), "init")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         status, _, messages = cli("run", "clips", "-o", "out", "--ray", f"127.0.0.1:{deaf.getsockname()[1]}")

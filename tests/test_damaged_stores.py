@@ -11,9 +11,8 @@ import pytest
 import masklet
 from masklet import MaskletError
 from masklet.viewer.session import ViewerSession
+from tests import toys
 from tests.test_released_formats import FIXTURES, everything_in
-
-pytestmark = pytest.mark.usefixtures("toy_networks")
 
 STORE_NAME = Path("out/street/tracks.sqlite")
 
@@ -26,7 +25,7 @@ def format_1(folder):
 
 @pytest.fixture
 def result(folder):
-    masklet.run(shutil.copy(FIXTURES / "street.mp4", "."), "out", preset="accurate", overlay=False)
+    toys.run(shutil.copy(FIXTURES / "street.mp4", "."), "out", preset="accurate", overlay=False)
     with masklet.edit("out") as editor:
         editor.merge(2, 3)
         editor.relabel(editor.split(1, 30), "van")

@@ -14,10 +14,10 @@ from masklet.training.data.augmentation import recoloured
 from masklet.training.distillation import distill, pseudo_labels
 from masklet.training.distillation.labelling import choose_stretches
 from masklet.video import read_frames
-from tests import builders, scenes
+from tests import builders, scenes, toys
 from tests.scenes import save, scene, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "quick_training")
+pytestmark = pytest.mark.usefixtures("quick_training")
 
 FRAMES = [*walk("red", range(10, 160, 4)), *[scene()] * 26]
 
@@ -48,36 +48,36 @@ def test_from_a_video_to_a_model_that_runs(cli, video, folder, taught):
     assert held_out
     assert not {*learned} & {*held_out}
     assert not list((folder / "model").rglob("*.mp4"))
-    assert masklet.run(video, model="model").classes == ("person",)
+    assert toys.run(video, model="model").classes == ("person",)
 
 
 def test_the_same_command_labels_nothing_again_and_another_is_refused_before_labelling(video, monkeypatch):
-    first = masklet.distill(video, "model")
-    monkeypatch.setattr(scenes.Detector, "detect", None)
+    first = toys.distill(video, "model")
+    monkeypatch.setattr(toys.Detector, "detect", None)
     monkeypatch.setattr(distill, "compare", lambda *_: first.agreement)
-    assert masklet.distill(video, "model") == first
-    assert masklet.distill(video, "model", steps=3, overwrite=True).steps == 3
+    assert toys.distill(video, "model") == first
+    assert toys.distill(video, "model", steps=3, overwrite=True).steps == 3
     with pytest.raises(MaskletError, match="a model with other settings"):
-        masklet.distill(save(video.with_name("other.mp4"), FRAMES[::-1]), "model", steps=3)
+        toys.distill(save(video.with_name("other.mp4"), FRAMES[::-1]), "model", steps=3)
 
 
 def test_a_result_is_reused_even_if_its_video_has_moved(video, folder, monkeypatch):
-    masklet.run(video, "out")
+    toys.run(video, "out")
     moved = shutil.move(video, folder / "moved.mp4")
     with pytest.raises(MaskletError, match="has moved or changed"):
-        masklet.distill("out", "model")
-    monkeypatch.setattr(scenes.Detector, "detect", None)
+        toys.distill("out", "model")
+    monkeypatch.setattr(toys.Detector, "detect", None)
     monkeypatch.setattr(distill, "compare", lambda _, tests, *__: tests)
-    tests = masklet.distill(["out", moved], "model").agreement
+    tests = toys.distill(["out", moved], "model").agreement
     for tracks in filter(None, tests):
         for frame, image in zip(tracks.frames(), read_frames(tracks.video), strict=True):
-            assert (frame.masks[0].to_array() != scenes._pixels(image, "red")).sum() < 100
+            assert (frame.masks[0].to_array() != scenes.pixels_of(image, "red")).sum() < 100
 
 
 @pytest.mark.parametrize("budget", [40, 1200])
 def test_boxes_lead_to_a_model_of_a_class_that_no_detector_knows(video, budget, monkeypatch):
-    monkeypatch.setattr(scenes.Detector, "detect", None)
-    model = masklet.distill(video, "model", boxes=["30:130,40,160,80:mouse"], label_frames=budget)
+    monkeypatch.setattr(toys.Detector, "detect", None)
+    model = toys.distill(video, "model", boxes=["30:130,40,160,80:mouse"], label_frames=budget)
     assert model.classes == ("mouse",)
     assert model.agreement["fast"].jf > 90
     assert masklet.load(model.labels).video.num_frames == min(budget, len(FRAMES))
@@ -103,23 +103,23 @@ def test_what_cannot_be_learned_is_said_before_any_training(cli, folder, frames,
 
 def test_footage_in_which_nothing_looked_for_a_class_is_not_learned_as_empty(video, folder):
     other = save(folder / "other.mp4", FRAMES[::-1])
-    masklet.run(video, "boxed", boxes=["0:10,40,40,80:dog"])
-    masklet.run(video, "filtered", classes=["car"])
+    toys.run(video, "boxed", boxes=["0:10,40,40,80:dog"])
+    toys.run(video, "filtered", classes=["car"])
     for result, cause in (("boxed", "dog in other"), ("filtered", "person in door")):
         with pytest.raises(MaskletError, match=f"nothing looks for the {cause}"):
-            masklet.distill([result, other], "model")
+            toys.distill([result, other], "model")
 
 
 def test_the_presets_are_compared_in_a_results_own_vocabulary(folder):
-    masklet.run(save(folder / "road.mp4", walk("blue", range(10, 160, 3))), "out", vocabulary="ytvis2019")
-    model = masklet.distill("out", "model", classes="sedan", max_objects=1)
+    toys.run(save(folder / "road.mp4", walk("blue", range(10, 160, 3))), "out", vocabulary="ytvis2019")
+    model = toys.distill("out", "model", classes="sedan", max_objects=1)
     assert model.agreement["balanced"].jf > 90
 
 
 def test_annotations_are_pointed_to_train(video):
-    masklet.export(masklet.run(video), "set", "coco", images=True)
+    masklet.export(toys.run(video), "set", "coco", images=True)
     with pytest.raises(MaskletError, match="use masklet train"):
-        masklet.distill("set", "model")
+        toys.distill("set", "model")
 
 
 def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
@@ -156,6 +156,6 @@ def test_many_short_clips_use_the_whole_budget():
 
 def test_recolouring_changes_the_objects_alone():
     images = np.array(FRAMES[:2])
-    ids = np.array([scenes._pixels(image, "red") for image in images], np.int16)
+    ids = np.array([scenes.pixels_of(image, "red") for image in images], np.int16)
     changed = (recoloured(np.random.default_rng(0), images, ids, [1]) != images).any(-1)
     assert (changed == ids).all()

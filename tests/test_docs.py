@@ -12,11 +12,10 @@ import pytest
 from PIL import Image
 
 import masklet
-from masklet.models import Detections
-from tests import scenes, toy_models
+from masklet import Detections
+from tests import scenes, toy_models, toys
 
 ROOT = Path(__file__).parent.parent
-pytestmark = pytest.mark.usefixtures("toy_networks")
 
 
 def blocks(page, language):
@@ -46,7 +45,7 @@ def street(folder, monkeypatch):
     (folder / "clips").mkdir()
     for name in ("street", "a", "b", "clips/c"):
         scenes.save(folder / f"{name}.mp4", frames)
-    truth = masklet.run("street.mp4")
+    truth = toys.run("street.mp4")
     for path, format in (("truth.json", "coco"), ("Annotations", "davis"), ("annotations.xml", "cvat")):
         masklet.export(truth, path, format)
     return frames
@@ -64,7 +63,7 @@ def street(folder, monkeypatch):
 )
 def test_the_commands_run(cli, street, quick_training, page):
     scenes.save(Path("clips/d.mp4"), street * 4)
-    masklet.run("street.mp4", "out")
+    toys.run("street.mp4", "out")
     assert run_commands(cli, "".join(blocks(page, "sh")))
 
 
@@ -75,7 +74,7 @@ def test_the_programs_run(street, page, capsys):
 
 
 def test_the_viewing_pages_program_runs(street, capsys):
-    masklet.run("street.mp4", "out")
+    toys.run("street.mp4", "out")
     exec(blocks("docs/viewing.md", "python")[0], {})
     assert "relabelled 1 as guard\nTrack(id=1, label='guard'" in capsys.readouterr().out
 
@@ -85,7 +84,7 @@ def one_object(monkeypatch):
     """The toy detector sees nothing in real footage, so it is given a box."""
     scores = np.array([[0.9, 0, 0, 0]], np.float32)
     found = Detections(np.array([[200, 100, 260, 200]], np.float32), scores.sum(1), scores)
-    monkeypatch.setattr(scenes.Detector, "detect", lambda *_: found)
+    monkeypatch.setattr(toys.Detector, "detect", lambda *_: found)
     monkeypatch.setattr(scenes, "_pixels", lambda image, _: np.zeros(image.shape[:2], bool))
 
 
@@ -109,7 +108,7 @@ def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
 
 
 def test_the_training_pages_commands_and_program_run(cli, street, quick_training, capsys):
-    masklet.export(masklet.run("street.mp4"), "annotations.json", "coco")
+    masklet.export(toys.run("street.mp4"), "annotations.json", "coco")
     assert "in 10 frames" in run_commands(cli, blocks("docs/training.md", "sh")[0])
     exec(blocks("docs/training.md", "python")[0], {})
     assert "('person',) 2" in capsys.readouterr().out

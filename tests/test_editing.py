@@ -17,11 +17,12 @@ from masklet.training.data.datasets import DataSet
 from masklet.training.distillation import pseudo_labels
 from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video
+from tests import toys
 from tests.builders import contents
 from tests.footage import alike
 from tests.scenes import save, scene
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 # A car throughout, which is track 1; person 2 in frames 2 to 17, and person 3 in frames 24 to 39.
 FRAMES = [
@@ -36,7 +37,7 @@ FRAMES = [
 
 @pytest.fixture
 def editor():
-    masklet.run(save(Path("a.mp4"), FRAMES), "out", preset="accurate")
+    toys.run(save(Path("a.mp4"), FRAMES), "out", preset="accurate")
     return masklet.edit("out")
 
 
@@ -97,7 +98,7 @@ def test_undoing_a_split_never_widens_a_deletion(editor):
 
 
 def test_a_split_counts_frames_as_the_tables_do():
-    masklet.run(save(Path("a.mp4"), FRAMES), "out", classes=["car"], start=1)
+    toys.run(save(Path("a.mp4"), FRAMES), "out", classes=["car"], start=1)
     masklet.edit("out").split(1, 30)
     assert [row["first_frame"] for row in rows("objects.csv")] == ["24", "30"]
 

@@ -15,6 +15,7 @@ from pycocotools.coco import COCO
 
 import masklet
 from masklet import MaskletError
+from tests import toys
 from tests.builders import block, contents, from_maps, rle, track, video
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
@@ -23,10 +24,10 @@ SQUARE = block(10, 10, 30, 20)
 
 
 @pytest.fixture
-def result(toy_networks, tmp_path):
+def result(tmp_path):
     """Twelve frames of a car that moves by 8 pixels a frame, and a dog in the last six."""
     frames = [scene(("blue", 8 * i, 10), *[("yellow", 150, 70)] * (i >= 6)) for i in range(12)]
-    masklet.run(save(tmp_path / "street.mp4", frames), tmp_path / "out", overlay=False)
+    toys.run(save(tmp_path / "street.mp4", frames), tmp_path / "out", overlay=False)
     return tmp_path / "out"
 
 
@@ -114,8 +115,8 @@ def test_a_submission_lists_each_class_with_the_length_weighted_score(result, tm
 def test_a_track_is_submitted_once_for_every_class_above_the_threshold(result, tmp_path, monkeypatch):
     probabilities = np.zeros(1000, np.float32)
     probabilities[[285, 340, 386]] = 0.1, 0.001, 0.0001  # a cat, a zebra and an elephant
-    monkeypatch.setattr("tests.scenes.Classifier.__call__", lambda *_: probabilities)
-    tracks = masklet.run(tmp_path / "street.mp4", classes=["car"])
+    monkeypatch.setattr("tests.toys.Classifier.__call__", lambda *_: probabilities)
+    tracks = toys.run(tmp_path / "street.mp4", classes=["car"])
     masklet.export(tracks, tmp_path / "results.json", "ytvis")
     entries = json.loads((tmp_path / "results.json").read_bytes())
     assert [tracks.classes[entry["category_id"] - 1] for entry in entries] == ["car", "cat", "zebra"]

@@ -16,11 +16,11 @@ from masklet import MaskletError
 from masklet.pipeline import session
 from masklet.utils.files import remove_leftovers, temporary_path
 from masklet.viewer.session import ViewerSession
-from tests import toy_checkpoints, toy_command, toy_models
+from tests import toy_checkpoints, toy_command, toy_models, toys
 from tests.builders import contents
 from tests.scenes import save, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 FRAMES = walk("red", range(20, 80, 6))
 OTHER_FRAMES = walk("green", range(140, 80, -6))
@@ -33,7 +33,7 @@ def snapshot():
 
 @pytest.fixture
 def result():
-    masklet.run(save(Path("a.mp4"), FRAMES), "out")
+    toys.run(save(Path("a.mp4"), FRAMES), "out")
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_run_never_deletes_a_video_that_it_reads(result, refused):
     refused("run own/overlay/overlay.mp4 -o own --overwrite", "is an input")
     refused("run a.mp4 out/a/overlay.mp4 -o out --overwrite", "is an input")
     with pytest.raises(MaskletError, match="is an input"):
-        masklet.run("out/a/overlay.mp4", "out", name="a", overwrite=True)
+        toys.run("out/a/overlay.mp4", "out", name="a", overwrite=True)
 
 
 @pytest.mark.parametrize("name", ["tracks.csv", "objects.csv", "overlay.mp4"])
@@ -78,14 +78,14 @@ def test_a_correction_keeps_a_table_that_the_user_has_edited(result):
 def test_a_result_that_was_copied_is_still_masklets_to_replace(result):
     shutil.copytree("out", "copy", copy_function=shutil.copy)
     masklet.edit("copy").delete(1)
-    assert len(masklet.run("a.mp4", "copy", overwrite=True)) == 1
+    assert len(toys.run("a.mp4", "copy", overwrite=True)) == 1
 
 
 def test_hidden_files_that_look_like_temporary_ones_stay(result):
     mine = [Path("out/a", name) for name in (".202401011230.bak", ".masklet-partial-notes")]
     for path in mine:
         path.write_text("mine")
-    masklet.run("a.mp4", "out", overwrite=True)
+    toys.run("a.mp4", "out", overwrite=True)
     assert all(map(Path.exists, mine))
 
 
@@ -112,7 +112,7 @@ def test_overwrite_reaches_only_what_the_same_command_wrote(result, refused, com
     shutil.copy("a.mp4", "copy.mp4")
     os.link("a.mp4", "linked.mp4")
     Path("mine.json").write_text("{}")
-    masklet.redact("a.mp4", "safe.mp4")
+    toys.redact("a.mp4", "safe.mp4")
     masklet.export("out", "set", "coco", images=True)
     masklet.export("out", "like.json", "ytvis-annotations")
     refused(f"{command} --overwrite", cause)
@@ -122,7 +122,7 @@ def test_an_export_adds_no_pictures_to_the_frames_that_a_result_points_to(refuse
     Path("set/images/a").mkdir(parents=True)
     for number, frame in enumerate(FRAMES):
         Image.fromarray(frame).save(f"set/images/a/{number}.png")
-    masklet.run("set/images/a", "out")
+    toys.run("set/images/a", "out")
     refused("export out --format coco --images -o set", "holds the frames of an input")
 
 
@@ -148,7 +148,7 @@ def test_a_second_export_never_mixes_with_the_first_unsaid(cli, result, refused)
     assert sorted(path.name for path in Path("set/a").iterdir()) == ["00000.png", "00005.png", "notes.txt"]
 
     masklet.export("out", "texts", "mots")
-    masklet.run(save(Path("b.mp4"), OTHER_FRAMES), "other")
+    toys.run(save(Path("b.mp4"), OTHER_FRAMES), "other")
     messages = cli("export", "other", "--format", "mots", "-o", "texts")[2]
     assert "also holds files of an earlier export, such as texts/a.txt" in messages
 
@@ -214,7 +214,7 @@ def test_a_video_that_is_replaced_in_mid_run_is_never_drawn_on(command, moment, 
 
 
 def test_nor_by_render_or_the_viewer():
-    masklet.run(save(Path("a.mp4"), FRAMES * 6), "out")
+    toys.run(save(Path("a.mp4"), FRAMES * 6), "out")
     (viewer := ViewerSession(Path("out/a/tracks.sqlite"))).frame(0)
     with pytest.raises(MaskletError, match="changed while"):
         masklet.render("out", "b.mp4", progress=replace_video_at(("drawing", 3), in_place=True))
@@ -228,12 +228,12 @@ def test_a_changed_frame_of_a_folder_is_noticed():
     for number, frame in enumerate(FRAMES):
         Image.fromarray(frame).save(f"a/{number}.png")
     with pytest.raises(MaskletError, match=r"7\.png changed while"):
-        masklet.redact("a", "safe.mp4", progress=lambda *_: Image.fromarray(OTHER_FRAMES[7]).save("a/7.png"))
+        toys.redact("a", "safe.mp4", progress=lambda *_: Image.fromarray(OTHER_FRAMES[7]).save("a/7.png"))
 
 
 def test_a_new_date_alone_is_no_change():
     save(Path("a.mp4"), FRAMES)
-    assert masklet.redact("a.mp4", "safe.mp4", progress=lambda *_: os.utime("a.mp4")).frames_with_fill == 10
+    assert toys.redact("a.mp4", "safe.mp4", progress=lambda *_: os.utime("a.mp4")).frames_with_fill == 10
 
 
 def test_an_unfinished_run_of_other_code_starts_again_and_says_so(cli, monkeypatch):
@@ -242,22 +242,22 @@ def test_an_unfinished_run_of_other_code_starts_again_and_says_so(cli, monkeypat
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        masklet.run(save(Path("a.mp4"), FRAMES * 6), "out", progress=interrupt)
+        toys.run(save(Path("a.mp4"), FRAMES * 6), "out", progress=interrupt)
     monkeypatch.setattr(session, "code_digest", lambda: "another version")
     status, _, messages = cli("run", "a.mp4", "-o", "out")
     assert (status, "starts again" in messages, "going on" in messages) == (0, True, False)
-    assert contents(masklet.load("out")) == contents(masklet.run("a.mp4"))
+    assert contents(masklet.load("out")) == contents(toys.run("a.mp4"))
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: masklet.run("a.mp4", "new"),
-        lambda: masklet.run_all("a.mp4", "new")[0].tracks,
-        lambda: list(masklet.stream("a.mp4", "new")),
+        lambda: toys.run("a.mp4", "new"),
+        lambda: toys.run_all("a.mp4", "new")[0].tracks,
+        lambda: list(toys.stream("a.mp4", "new")),
         lambda: masklet.export("out", "new", "coco"),
         lambda: masklet.render("out", "new/b.mp4"),
-        lambda: masklet.redact("a.mp4", "new/b.mp4"),
+        lambda: toys.redact("a.mp4", "new/b.mp4"),
         lambda: masklet.edit("out").delete(1),
         lambda: masklet.train("out", "new"),
     ],

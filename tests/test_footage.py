@@ -18,12 +18,12 @@ from masklet.training.data.datasets import DataSet
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video, read_frames
-from tests import scenes
+from tests import scenes, toys
 from tests.builders import block, contents
 from tests.footage import BT709, BT2020, HLG, PQ, alike, encode, in_hdr, plain, woven
 from tests.scenes import HEIGHT, WIDTH, scene, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 XS = range(20, 140, 3)
 CLEAN, EVEN = walk("blue", XS), np.arange(len(XS)) / 10
@@ -147,7 +147,7 @@ def test_footage_gives_what_its_clean_twin_does(kind):
     assert {frame.image.shape[:2] for frame in frames} == {twin.shape}
     assert all(shows(frames[index].image, index, twin.tolerance) for index in every)
 
-    tracks = masklet.run(path, "out", preset="accurate", overlay=False)
+    tracks = toys.run(path, "out", preset="accurate", overlay=False)
     ((label, masks),) = contents(tracks).values()
     wanted = [Mask.from_array(block(x, 40, x + 30, 80, (HEIGHT, WIDTH))).resized(twin.shape) for x in XS]
     assert (label, tracks.video.name) == ("car", path.stem)
@@ -187,7 +187,7 @@ def test_the_networks_see_true_proportions_and_a_box_is_on_the_stored_grid(monke
     monkeypatch.setattr(
         scenes.Memory, "look", lambda *a: seen.add((a[1].shape, *a[2][0].round())) or look(*a)
     )
-    tracks = masklet.run(encode("a.mp4", NARROW[:1], aspect="4/3"), boxes=["0:15,40,37.5,80:crate"])
+    tracks = toys.run(encode("a.mp4", NARROW[:1], aspect="4/3"), boxes=["0:15,40,37.5,80:crate"])
     assert seen == {((HEIGHT, WIDTH, 3), 10, 30, 60, 90)}
     assert next(tracks.frames()).boxes[0] == pytest.approx([15, 40, 37.5, 80], abs=1)
 
@@ -224,7 +224,7 @@ def test_hdr_keeps_its_midtones_and_rolls_its_highlights_off(transfer):
 
 
 def test_a_rate_stays_a_fraction():
-    masklet.run(encode("a.mp4", CLEAN, NTSC), "out")
+    toys.run(encode("a.mp4", CLEAN, NTSC), "out")
     with av.open("out/a/overlay.mp4") as file:
         assert file.streams.video[0].average_rate == Fraction(30000, 1001)
 
@@ -244,16 +244,16 @@ def test_start_and_end_choose_frames_that_keep_their_numbers_and_times(cli):
 
 
 def test_a_box_counts_frames_from_the_videos_first_whatever_the_start():
-    tracks = masklet.run(
+    tracks = toys.run(
         encode("a.mp4", CLEAN), start=1, end=2, boxes=[(15, (XS[15], 40, XS[15] + 30, 80), "x")]
     )
     assert [(frame.number, frame.scores) for frame in tracks.frames(4, 6)] == [(14, (0.9,)), (15, (1.0,))]
     with pytest.raises(MaskletError, match="before --start, which is at frame 10"):
-        masklet.run("a.mp4", start=1, boxes=["3:20,40,50,80:x"])
+        toys.run("a.mp4", start=1, boxes=["3:20,40,50,80:x"])
 
 
 def test_fps_gives_the_times_by_which_start_and_end_choose():
-    tracks = masklet.run(encode("a.mp4", CLEAN), fps=2, start=3, end=5)
+    tracks = toys.run(encode("a.mp4", CLEAN), fps=2, start=3, end=5)
     assert [(frame.number, frame.time) for frame in tracks.frames()] == [(6, 3), (7, 3.5), (8, 4), (9, 4.5)]
 
 

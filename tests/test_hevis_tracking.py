@@ -14,7 +14,7 @@ from masklet.pipeline import pipeline
 from masklet.trackers.hevis import Architecture, Config, HevisTracker, sampling
 from masklet.trackers.hevis.clustering import MAX_OBJECTS, ClipMaps, cluster
 from masklet.video import open_video, split_windows
-from tests import scenes
+from tests import scenes, toys
 
 COLOURS = ("red", "green", "blue")
 
@@ -95,7 +95,7 @@ def perfect_graphs(shape):
         cells = [
             [
                 cv2.resize(
-                    np.float32(scenes._pixels(p, c)),
+                    np.float32(scenes.pixels_of(p, c)),
                     (shape[1] // 4, shape[0] // 4),
                     interpolation=cv2.INTER_AREA,
                 )
@@ -138,7 +138,7 @@ def test_a_tracklet_lasts_through_clips_and_windows(changes):
     for colour, id in zip(COLOURS, sorted(tracklets), strict=False):
         for observation in tracklets[id]:
             assert (
-                observation.mask.to_array() ^ scenes._pixels(frames[observation.frame], colour)
+                observation.mask.to_array() ^ scenes.pixels_of(frames[observation.frame], colour)
             ).sum() < 120
 
 
@@ -155,7 +155,7 @@ def test_what_never_shows_in_two_frames_running_is_dropped():
 
 
 @pytest.fixture
-def model(tmp_path, monkeypatch, toy_networks):
+def model(tmp_path, monkeypatch):
     monkeypatch.setattr(
         pipeline.HevisTracker, "load", lambda _, config, device: HevisTracker(config, perfect_graphs)
     )
@@ -167,7 +167,7 @@ def model(tmp_path, monkeypatch, toy_networks):
 def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(model, strategy):
     frames = scenes.walk("red", [*range(40, -40, -5), *[-40] * 16, *range(-40, 40, 5)])
     frames += scenes.walk("green", [35] * 5, shot=3)
-    tracks = masklet.run(frames, model=model, sampling=strategy)
+    tracks = toys.run(frames, model=model, sampling=strategy)
     assert [(t.label, t.first_frame, t.last_frame) for t in tracks] == [("ant", 0, 47), ("bee", 48, 52)]
     assert tracks.classes == ("ant", "bee")
     assert tracks[1].scores["ant"] > 0.8 > 0.1 > tracks[1].scores["bee"]
@@ -193,7 +193,7 @@ def test_a_result_knows_its_models_settings(model, cli, tmp_path):
 )
 def test_a_wrong_option_is_refused(model, options, message):
     with pytest.raises(masklet.MaskletError, match=message):
-        masklet.run([scenes.scene()], **{"model": model} | options)
+        toys.run([scenes.scene()], **{"model": model} | options)
 
 
 @pytest.mark.parametrize(

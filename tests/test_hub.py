@@ -10,7 +10,7 @@ from masklet import MaskletError, Settings
 from masklet.models import Checkpoint
 from masklet.models.runtime import hub
 from masklet.training import RECIPES
-from masklet.utils.telemetry import quiet_hub
+from masklet.utils.telemetry import import_hub
 from tests.scenes import save, scene
 from tests.test_checkpoints import python
 
@@ -54,7 +54,7 @@ def server(folder, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", address := f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(folder / "home"))
         monkeypatch.setenv("MASKLET_CACHE", str(folder / "cache"))
-        client = quiet_hub()
+        client = import_hub()
         monkeypatch.setattr(client.constants, "HF_HUB_CACHE", str(folder / "home/hub"))
         monkeypatch.setattr(client.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(client, "model_info", client.HfApi(address).model_info)

@@ -3,16 +3,14 @@
 import numpy as np
 import pytest
 
-import masklet
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
 from masklet.trackers.staged.propagation import propagate_mask
-from tests import scenes
+from tests import scenes, toys
 from tests.builders import block, contents
 from tests.scenes import HEIGHT, WIDTH, scene, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks")
 sparse = pytest.mark.parametrize("preset", ["balanced", "fast"])
 
 
@@ -32,7 +30,7 @@ def panned(frames):
 @pytest.mark.parametrize("fps", [10, 30])
 @pytest.mark.parametrize("camera", [list, panned])
 def test_an_object_that_shows_for_half_a_second_is_found_wherever_it_falls(preset, fps, camera):
-    pipeline, length = masklet.Pipeline(preset=preset, fps=fps), fps // 2
+    pipeline, length = toys.pipeline(preset=preset, fps=fps), fps // 2
     for start in (1, length - 1, length + 1, 44):
         frames = camera([scene()] * start + walk("red", [10] * length) + [scene()] * length)
         (track,) = pipeline.run(frames)
@@ -43,8 +41,8 @@ def test_an_object_that_shows_for_half_a_second_is_found_wherever_it_falls(prese
 @sparse
 def test_a_still_scene_gets_one_look_a_window_and_keeps_its_mask(preset, monkeypatch):
     looks = []
-    monkeypatch.setattr(scenes.Segmenter, "look", lambda _, p, b: looks.append(b) or scenes._View(p))
-    tracks = masklet.run(walk("blue", [50] * 96), preset=preset)
+    monkeypatch.setattr(toys.Segmenter, "look", lambda _, p, b: looks.append(b) or scenes._View(p))
+    tracks = toys.run(walk("blue", [50] * 96), preset=preset)
     assert (detected(tracks), len(looks)) == ([0, 47, 95], 1)
     assert contents(tracks)[1][1] == dict.fromkeys(range(96), at(50).encode())
 
@@ -52,13 +50,13 @@ def test_a_still_scene_gets_one_look_a_window_and_keeps_its_mask(preset, monkeyp
 @sparse
 def test_an_object_that_shows_in_front_of_a_still_one_is_found(preset):
     frames = [scene(("blue", 50, 40), *[("red", 56, 44)] * (15 <= i < 27)) for i in range(48)]
-    assert [track.label for track in masklet.run(frames, preset=preset)] == ["car", "person"]
+    assert [track.label for track in toys.run(frames, preset=preset)] == ["car", "person"]
 
 
 @sparse
 def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
-    steady = masklet.run(walk("blue", range(10, 58)), preset=preset)
-    leaping = masklet.run(walk("blue", [*range(10, 30), *range(90, 118)]), preset=preset)
+    steady = toys.run(walk("blue", range(10, 58)), preset=preset)
+    leaping = toys.run(walk("blue", [*range(10, 30), *range(90, 118)]), preset=preset)
     assert len(detected(steady)) <= 6
     assert min(f for f in detected(leaping) if f >= 20) - max(f for f in detected(leaping) if f < 20) <= 7
     assert len(steady) == len(leaping) == 1

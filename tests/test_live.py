@@ -21,12 +21,12 @@ import masklet
 from masklet import MaskletError
 from masklet.store import Store
 from masklet.video import LiveSource, buffering
-from tests import scenes, toy_command
+from tests import scenes, toy_command, toys
 from tests.builders import contents
 from tests.footage import encode
 from tests.scenes import scene, walk
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 WALK = walk("red", range(20, 140, 4))
 SECRET = "hunter2"
@@ -78,7 +78,7 @@ def server(monkeypatch):
 
 def test_a_stream_gives_its_frames_and_then_a_result(server):
     encode("a.ts", WALK)
-    frames = list(stream := masklet.stream(f"http://{server.host}/a.ts", "out"))
+    frames = list(stream := toys.stream(f"http://{server.host}/a.ts", "out"))
     assert len(frames) + stream.skipped == frames[-1].number + 1 - frames[0].number
     assert frames[-1].number == len(WALK) - 1
     for frame in frames[2:]:
@@ -93,7 +93,7 @@ def test_a_stream_gives_its_frames_and_then_a_result(server):
 
 
 def test_a_slow_reader_gets_fresh_frames_and_is_told_how_many_it_missed(server, caplog):
-    with masklet.stream(f"http://{server.host}/jpegs", "out") as stream:
+    with toys.stream(f"http://{server.host}/jpegs", "out") as stream:
         frames = []
         for frame in stream:
             frames.append(frame)
@@ -113,19 +113,19 @@ def test_a_garbled_stretch_does_not_end_a_stream(server):
     data[slice_start : slice_start + 8] = b"\x01" * 8
     Path("a.ts").write_bytes(data)
     with pytest.raises(MaskletError, match="damaged"):
-        masklet.run("a.ts")
-    assert masklet.run(f"http://{server.host}/a.ts").video.times[-1] == pytest.approx(2.9)
+        toys.run("a.ts")
+    assert toys.run(f"http://{server.host}/a.ts").video.times[-1] == pytest.approx(2.9)
 
 
 def test_a_file_on_a_server_is_waited_for(server, monkeypatch):
     monkeypatch.setattr(buffering, "_MAX_FRAMES", 4)
     encode("a.mp4", WALK, container={"movflags": "+faststart"})
-    assert contents(masklet.run(f"http://{server.host}/a.mp4")) == contents(masklet.run("a.mp4"))
+    assert contents(toys.run(f"http://{server.host}/a.mp4")) == contents(toys.run("a.mp4"))
 
 
 def test_a_file_on_a_server_or_a_source_that_fails_is_kept_as_a_part(server, caplog):
     encode("a.mp4", WALK * 2, container={"movflags": "+faststart"})
-    with masklet.stream(f"http://{server.host}/a.mp4", "out", name="left") as stream:
+    with toys.stream(f"http://{server.host}/a.mp4", "out", name="left") as stream:
         next(stream)
 
     def unplugged():
@@ -133,7 +133,7 @@ def test_a_file_on_a_server_or_a_source_that_fails_is_kept_as_a_part(server, cap
         raise OSError
 
     with pytest.raises(OSError, match=r"^$"):
-        list(masklet.stream(unplugged(), "out", name="failed"))
+        list(toys.stream(unplugged(), "out", name="failed"))
     assert all(map(len, masklet.load_all("out").values()))
     assert caplog.text.count("holds only a part of its video") == 2
 
@@ -161,7 +161,7 @@ def test_the_next_run_finishes_what_a_killed_one_left(server):
     first_window_stored()
     process.kill()
     process.communicate()
-    masklet.run(address, "out", name="later", end=1)
+    toys.run(address, "out", name="later", end=1)
     assert [len(tracks) for tracks in masklet.load_all("out").values()] == [1, 1]
 
 
@@ -204,7 +204,7 @@ def test_a_password_of_any_characters_comes_from_the_environment(server, cli, mo
 def test_the_environments_password_goes_only_where_the_address_asks_for_it(cli, monkeypatch):
     monkeypatch.setenv("MASKLET_STREAM_PASSWORD", SECRET)
     for address in ("rtsp://127.0.0.1/a", "rtsp://me:own@127.0.0.1/a"):
-        assert LiveSource.named(address).address == address
+        assert LiveSource.parse(address).address == address
     monkeypatch.delenv("MASKLET_STREAM_PASSWORD")
     status, _, messages = cli("run", "rtsp://127.0.0.1/a?pwd={password}", "-o", "out")
     assert (status, "MASKLET_STREAM_PASSWORD is not set" in messages) == (1, True)
@@ -240,7 +240,7 @@ def test_no_refusal_repeats_a_password(server, cli, arguments):
 def test_nor_does_a_traceback(server):
     address = f"http://you:{SECRET}@{server.host}/a.ts?locked"
     with pytest.raises(MaskletError, match="401") as caught:
-        masklet.run(address)
+        toys.run(address)
     assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
@@ -258,10 +258,10 @@ def test_a_local_playlist_opens_no_address(server, cli, name, text):
 
 
 def test_a_camera_is_named_by_its_number_unless_a_file_has_that_name(cli):
-    assert LiveSource.named("camera:2").public == "camera:2"
+    assert LiveSource.parse("camera:2").display_name == "camera:2"
     assert "cannot open camera:99" in cli("run", "camera:99", "-o", "out")[2]
     Path("camera:2").touch()
-    assert LiveSource.named("camera:2") is None
+    assert LiveSource.parse("camera:2") is None
 
 
 def test_frames_come_after_a_bounded_delay_and_an_id_outlasts_a_gap():
@@ -272,7 +272,7 @@ def test_frames_come_after_a_bounded_delay_and_an_id_outlasts_a_gap():
             given.append(step)
             yield scene(("blue", 150, 70), *[("red", 20 + step, 10)] * (not 20 <= step < 30))
 
-    with masklet.stream(camera(), "out", preset="accurate") as stream:
+    with toys.stream(camera(), "out", preset="accurate") as stream:
         ids = {}
         for frame in stream:
             assert len(given) - frame.index <= 12
@@ -285,8 +285,8 @@ def test_frames_come_after_a_bounded_delay_and_an_id_outlasts_a_gap():
 
 def test_a_file_that_is_left_early_is_unfinished_and_run_completes_it():
     clip = scenes.save(Path("a.mp4"), walk("red", range(60)))
-    with masklet.stream(clip, "out") as stream:
+    with toys.stream(clip, "out") as stream:
         next(stream)
     with pytest.raises(MaskletError, match="unfinished"):
         masklet.load("out")
-    assert contents(masklet.run(clip, "out")) == contents(masklet.run(clip))
+    assert contents(toys.run(clip, "out")) == contents(toys.run(clip))

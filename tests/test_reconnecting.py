@@ -17,7 +17,7 @@ from tests.footage import encode
 from tests.scenes import walk
 from tests.servers import http_server, serve_rtsp
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 @pytest.fixture(autouse=True)

@@ -7,24 +7,23 @@ import av
 import numpy as np
 import pytest
 
-import masklet
 from masklet import MaskletError
 from masklet.redaction.coverage import FrameMasks, hidden_pixels
 from masklet.redaction.redactor import FILL
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.masks import Mask
 from masklet.video import open_video
-from tests import scenes
+from tests import scenes, toys
 from tests.builders import block
 from tests.footage import alike, encode, heard
 from tests.scenes import scene
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 def showing(path, colour):
     """In each frame, how many pixels have a block's colour."""
-    return [int(scenes._pixels(frame.image, colour).sum()) for frame in open_video(path).frames()]
+    return [int(scenes.pixels_of(frame.image, colour).sum()) for frame in open_video(path).frames()]
 
 
 def test_the_class_is_filled_with_a_margin_and_the_rest_is_as_it_was(cli):
@@ -40,13 +39,13 @@ def test_the_class_is_filled_with_a_margin_and_the_rest_is_as_it_was(cli):
 @pytest.mark.parametrize("blind", [range(8), range(20, 40), range(42, 56), range(52, 60)], ids=str)
 def test_frames_that_the_detector_misses_are_bridged(blind):
     frames = [scene(("red", 10 + 2 * step, 40), blind=step in blind) for step in range(60)]
-    masklet.redact(encode("a.mp4", frames, np.arange(60) / 24), "safe.mp4")
+    toys.redact(encode("a.mp4", frames, np.arange(60) / 24), "safe.mp4")
     assert showing("safe.mp4", "red") == [0] * 60
 
 
 def test_a_flash_that_blinds_the_detector_is_bridged():
     frames = [scene(("red", 60 + step, 40), shot=step == 5, blind=step == 5) for step in range(10)]
-    masklet.redact(encode("a.mp4", frames), "safe.mp4")
+    toys.redact(encode("a.mp4", frames), "safe.mp4")
     assert showing("safe.mp4", "red") == [0] * 10
 
 
@@ -60,22 +59,22 @@ def test_a_small_neighbour_of_a_spared_object_is_hidden():
 
 
 def test_a_faint_detection_in_a_single_frame_is_hidden(monkeypatch):
-    detect = scenes.Detector.detect
+    detect = toys.Detector.detect
 
     def faintly(detector, image):
         found = detect(detector, image)
         return replace(found, confidences=found.confidences / 10, scores=found.scores / 10)
 
-    monkeypatch.setattr(scenes.Detector, "detect", faintly)
+    monkeypatch.setattr(toys.Detector, "detect", faintly)
     encode("a.mp4", [scene(*[("red", 80, 40)] * (step == 7)) for step in range(15)])
-    assert len(masklet.run("a.mp4", preset="accurate")) == 0
-    masklet.redact("a.mp4", "safe.mp4")
+    assert len(toys.run("a.mp4", preset="accurate")) == 0
+    toys.redact("a.mp4", "safe.mp4")
     assert (sum(showing("a.mp4", "red")) > 1000, sum(showing("safe.mp4", "red"))) == (True, 0)
 
 
 def test_a_kept_track_is_spared_and_whoever_passes_it_is_not(cli):
     encode("a.mp4", [scene(("green", 20 + 4 * step, 55), ("red", 90, 40)) for step in range(35)])
-    tracks = masklet.run("a.mp4", "out:1", preset="accurate")
+    tracks = toys.run("a.mp4", "out:1", preset="accurate")
     (frame,) = tracks.frames(0, 1)
     assert (
         cli("redact", "a.mp4", "-o", "safe.mp4", "--keep", f"out:1:{frame.ids[frame.boxes[:, 0].argmax()]}")[
@@ -92,7 +91,7 @@ def test_a_kept_track_is_spared_and_whoever_passes_it_is_not(cli):
 def test_where_and_with_what_it_was_filmed_is_dropped_and_so_are_voices(sound):
     tags = {"location": "+48.8577+002.2950/", "make": "Fairphone", "creation_time": "2021-03-04T05:06:07Z"}
     encode("a.mov", [scene(("red", 80, 40))] * 10, sound="aac", beeps=[0.5], metadata=tags)
-    masklet.redact("a.mov", "safe.mp4", sound=sound)
+    toys.redact("a.mov", "safe.mp4", sound=sound)
     for telltale in (b"48.8577", b"Fairphone"):
         assert [telltale in Path(name).read_bytes() for name in ("a.mov", "safe.mp4")] == [True, False]
     with av.open("safe.mp4") as file:
@@ -107,10 +106,10 @@ def test_no_output_appears_until_every_frame_is_done_and_the_work_resumes(stage)
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        masklet.redact(encode("a.mp4", scenes.walk("red", range(30))), "safe.mp4", progress=stop)
+        toys.redact(encode("a.mp4", scenes.walk("red", range(30))), "safe.mp4", progress=stop)
     assert not Path("safe.mp4").exists()
     seen = []
-    masklet.redact("a.mp4", "safe.mp4", progress=lambda *now: seen.append(now[:2]))
+    toys.redact("a.mp4", "safe.mp4", progress=lambda *now: seen.append(now[:2]))
     assert seen[0] == (("tracking", 17) if stage == "tracking" else ("drawing", 1))
     assert showing("safe.mp4", "red") == [0] * 30
 
@@ -121,10 +120,8 @@ def test_work_that_was_for_other_classes_is_not_resumed():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        masklet.redact(
-            encode("a.mp4", scenes.walk("red", range(5))), "safe.mp4", classes="dog", progress=stop
-        )
-    masklet.redact("a.mp4", "safe.mp4")
+        toys.redact(encode("a.mp4", scenes.walk("red", range(5))), "safe.mp4", classes="dog", progress=stop)
+    toys.redact("a.mp4", "safe.mp4")
     assert showing("safe.mp4", "red") == [0] * 5
 
 
@@ -132,8 +129,8 @@ def test_a_damaged_file_or_a_detector_at_its_limit_gives_no_output(monkeypatch):
     data = scenes.save(Path("a.mp4"), [scene(("red", i, 40), shot=i) for i in range(30)]).read_bytes()
     Path("cut.mp4").write_bytes(data[: 2 * len(data) // 3])
     with pytest.raises(MaskletError, match=r"damaged.*nothing was written"):
-        masklet.redact("cut.mp4", "safe.mp4")
-    monkeypatch.setattr(scenes.Detector, "capacity", 1)
+        toys.redact("cut.mp4", "safe.mp4")
+    monkeypatch.setattr(toys.Detector, "capacity", 1)
     with pytest.raises(MaskletError, match="may miss some"):
-        masklet.redact("a.mp4", "safe.mp4")
+        toys.redact("a.mp4", "safe.mp4")
     assert not Path("safe.mp4").exists()

@@ -16,7 +16,7 @@ from masklet.linking import TrackletFeatures
 from masklet.models import Checkpoint
 from masklet.models.runtime import backends
 from masklet.store import Store
-from tests import scenes, toy_models
+from tests import scenes, toy_models, toys
 from tests.builders import contents
 
 FIXTURES = Path(__file__).parent / "fixtures/format-1"
@@ -26,7 +26,7 @@ COMMANDS = {
     "boxed": ["--box", "10:40,10,70,50:mouse", "--box", "0:160,75,190,115:crate"],
 }
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "released")
+pytestmark = pytest.mark.usefixtures("released")
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_the_networks_give_what_they_gave():
 
 
 def test_a_trained_model_tracks_and_the_command_that_made_it_skips_it(quick_training, caplog):
-    assert masklet.run("passing.mp4", model="hevis").classes == ("ant", "bee")
+    assert toys.run("passing.mp4", model="hevis").classes == ("ant", "bee")
     caplog.set_level("INFO")
     recipe = replace(toy_models.TINY, encoder="encoder", steps=2)
     assert masklet.train("insects.json", "hevis", recipe=recipe).steps == 2
@@ -126,4 +126,4 @@ def test_the_summaries_that_linking_reads_open_whole():
 def test_an_unfinished_run_starts_again_and_says_so(cli):
     status, _, messages = cli("run", "street.mp4", "-o", "unfinished")
     assert (status, "starts again" in messages) == (0, True)
-    assert contents(masklet.load("unfinished")) == contents(masklet.run("street.mp4"))
+    assert contents(masklet.load("unfinished")) == contents(toys.run("street.mp4"))

@@ -8,10 +8,11 @@ import pytest
 
 import masklet
 from masklet.video import open_video
+from tests import toys
 from tests.footage import alike, encode, heard
 from tests.scenes import scene
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 FRAMES = [scene(("red", 20 + step, 10), ("blue", 150 - step, 70)) for step in range(30)]
 RED, BLUE = np.s_[15:45, 25:45], np.s_[75:105, 155:175]
@@ -23,14 +24,14 @@ def first_image(path):
 
 @pytest.mark.parametrize("choice", [["--classes", "car"], ["--ids", "2"]])
 def test_only_the_chosen_tracks_are_drawn(cli, choice):
-    assert masklet.run(encode("a.mp4", FRAMES), "out")[2].label == "car"
+    assert toys.run(encode("a.mp4", FRAMES), "out")[2].label == "car"
     assert cli("render", "out", "-o", "b.mp4", *choice)[0] == 0
     assert [alike(first_image("b.mp4")[part], FRAMES[0][part], 8) for part in (RED, BLUE)] == [True, False]
 
 
 @pytest.mark.parametrize(("name", "decoder"), [("b.webm", "libvpx-vp9"), ("b.mov", "prores")])
 def test_a_cutout_has_the_objects_alone_and_an_alpha_channel(name, decoder):
-    masklet.render(masklet.run(encode("a.mp4", FRAMES, sound="aac", beeps=[1])), name, style="cutout")
+    masklet.render(toys.run(encode("a.mp4", FRAMES, sound="aac", beeps=[1])), name, style="cutout")
     with av.open(name) as file:
         packet, context = next(file.demux(video=0)), av.CodecContext.create(decoder, "r")
         context.codec_tag = file.streams.video[0].codec_tag if decoder == "prores" else context.codec_tag
@@ -55,7 +56,7 @@ def test_a_cutout_has_the_objects_alone_and_an_alpha_channel(name, decoder):
 @pytest.mark.parametrize("start", [0, 1])
 def test_sound_stays_in_step(name, codec, late, kept, start):
     encode(name, FRAMES, late + np.arange(30) / 10, sound=codec, beeps=late + np.array([0.5, 1.5, 2.7]))
-    masklet.run(name, "out", start=start, end=2.5, preset="fast")
+    toys.run(name, "out", start=start, end=2.5, preset="fast")
     wanted = [time - start for time in (0.5, 1.5) if time > start]
     assert heard("out/a/overlay.mp4") == (kept, pytest.approx(wanted, abs=0.03))
 
@@ -63,12 +64,12 @@ def test_sound_stays_in_step(name, codec, late, kept, start):
 def test_sound_stays_in_step_across_joined_clips():
     part = Path(encode("part.ts", FRAMES[:15], sound="aac", beeps=[0.5])).read_bytes()
     Path("a.ts").write_bytes(3 * part)
-    masklet.run("a.ts", "out", preset="fast")
+    toys.run("a.ts", "out", preset="fast")
     assert heard("out/a/overlay.mp4")[1] == pytest.approx([0.5, 2, 3.5], abs=0.03)
 
 
 def test_sound_is_left_out_where_fps_changes_the_times():
-    masklet.run(encode("a.mp4", FRAMES, sound="aac", beeps=[1]), "out", fps=30)
+    toys.run(encode("a.mp4", FRAMES, sound="aac", beeps=[1]), "out", fps=30)
     assert heard("out/a/overlay.mp4") == (None, [])
 
 
@@ -87,7 +88,7 @@ def test_sound_is_left_out_where_fps_changes_the_times():
     ],
 )
 def test_a_mistake_is_one_line_and_changes_no_file(cli, arguments, cause):
-    masklet.run(encode("a.mp4", FRAMES[:3]), "out")
+    toys.run(encode("a.mp4", FRAMES[:3]), "out")
     encode("other.mp4", FRAMES[:2])
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     status, _, messages = cli("render", "out", *arguments.split())
@@ -96,7 +97,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(cli, arguments, cause):
 
 
 def test_a_video_that_has_moved_can_be_pointed_to(cli):
-    masklet.run(encode("a.mp4", FRAMES[:3]), "out")
+    toys.run(encode("a.mp4", FRAMES[:3]), "out")
     Path("a.mp4").rename("moved.mp4")
     assert "give it with --video" in cli("render", "out", "-o", "b.mp4")[2]
     assert cli("render", "out", "-o", "b.mp4", "--video", "moved.mp4")[0] == 0

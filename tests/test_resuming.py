@@ -9,16 +9,15 @@ import numpy as np
 import pytest
 
 import masklet
-from masklet import MaskletError
-from masklet.models import Detections
+from masklet import Detections, MaskletError
 from masklet.store import Store
 from masklet.video import folders, open_video
-from tests import scenes, toy_command
+from tests import toy_command, toys
 from tests.builders import contents
 from tests.footage import encode
 from tests.scenes import save, scene
 
-pytestmark = pytest.mark.usefixtures("toy_networks", "folder")
+pytestmark = pytest.mark.usefixtures("folder")
 
 FRAMES = [
     scene(("red", 3 * i % 260 - 30, 10), ("blue", 150 - i, 70), shot=i > 95, blind=46 < i < 50)
@@ -72,27 +71,27 @@ def stop_at(frame, stage="tracking"):
 
 
 def test_ctrl_c_is_quiet_and_says_how_to_go_on(cli, monkeypatch):
-    monkeypatch.setattr(scenes.Embedder, "__call__", lambda *_: stop_at(1)("tracking", 1))
+    monkeypatch.setattr(toys.Embedder, "__call__", lambda *_: stop_at(1)("tracking", 1))
     status, _, messages = cli("run", save(Path("a.mp4"), FRAMES[:20]), "-o", "out")
     assert (status, "give the same command again" in messages) == (130, True)
 
 
 def test_resuming_reads_none_of_the_pictures_that_are_done(monkeypatch):
-    masklet.export(masklet.run(save(Path("a.mp4"), FRAMES)), "set", "coco", images=True)
+    masklet.export(toys.run(save(Path("a.mp4"), FRAMES)), "set", "coco", images=True)
     with pytest.raises(KeyboardInterrupt):
-        masklet.run("set/images/a", "out", progress=stop_at(120))
-    read, upright = [], folders._upright
-    monkeypatch.setattr(folders, "_upright", lambda path: read.append(int(path.stem)) or upright(path))
-    masklet.run("set/images/a", "out", overlay=False)
+        toys.run("set/images/a", "out", progress=stop_at(120))
+    read, upright = [], folders._read_upright
+    monkeypatch.setattr(folders, "_read_upright", lambda path: read.append(int(path.stem)) or upright(path))
+    toys.run("set/images/a", "out", overlay=False)
     assert read == [0, *range(93, 150)]
 
 
 def test_an_interrupted_overwrite_goes_on_too():
-    masklet.run(save(Path("a.mp4"), FRAMES[:60]), "out", preset="fast")
+    toys.run(save(Path("a.mp4"), FRAMES[:60]), "out", preset="fast")
     with pytest.raises(KeyboardInterrupt):
-        masklet.run("a.mp4", "out", overwrite=True, progress=stop_at(55))
+        toys.run("a.mp4", "out", overwrite=True, progress=stop_at(55))
     done = []
-    masklet.run("a.mp4", "out", overwrite=True, progress=lambda *now: done.append(now[1]))
+    toys.run("a.mp4", "out", overwrite=True, progress=lambda *now: done.append(now[1]))
     assert done[0] == 49
 
 
@@ -100,7 +99,7 @@ def test_an_interrupted_overwrite_goes_on_too():
 def test_footage_that_is_cut_off_cleanly_is_noticed_too(cli, name):
     """Between two packets, FFmpeg sees only an early end."""
     if name == "a":
-        masklet.export(masklet.run(save(Path("a.mp4"), FRAMES[:30])), ".", "coco", images=True)
+        masklet.export(toys.run(save(Path("a.mp4"), FRAMES[:30])), ".", "coco", images=True)
         (cut := Path(name := "images/a", "00020.jpg")).write_bytes(cut.read_bytes()[:900])
     else:
         with av.open(
@@ -114,11 +113,11 @@ def test_footage_that_is_cut_off_cleanly_is_noticed_too(cli, name):
 
 def test_an_unfinished_result_is_not_resumed_with_other_footage_or_settings():
     with pytest.raises(KeyboardInterrupt):
-        masklet.run(save(Path("a.mp4"), FRAMES), "out", progress=stop_at(60))
+        toys.run(save(Path("a.mp4"), FRAMES), "out", progress=stop_at(60))
     with pytest.raises(MaskletError, match=r"other settings \(preset, size\)"):
-        masklet.run("a.mp4", "out", preset="fast")
+        toys.run("a.mp4", "out", preset="fast")
     with pytest.raises(MaskletError, match="of other footage"):
-        masklet.run(save(Path("a.mp4"), [*FRAMES[:-1], scene()]), "out")
+        toys.run(save(Path("a.mp4"), [*FRAMES[:-1], scene()]), "out")
 
 
 @pytest.mark.parametrize("overwrite", [[], ["--overwrite"]])
@@ -129,9 +128,9 @@ def test_a_second_run_is_refused_while_the_first_writes(overwrite):
         if (stage, done) == ("tracking", 55):
             messages.append(toy_command.start("run", "a.mp4", "-o", "out", *overwrite).communicate()[1])
 
-    tracks = masklet.run(save(Path("a.mp4"), FRAMES[:60]), "out", progress=progress)
+    tracks = toys.run(save(Path("a.mp4"), FRAMES[:60]), "out", progress=progress)
     assert messages == ["masklet: another run is writing out/a\n"]
-    assert contents(tracks) == contents(masklet.run("a.mp4"))
+    assert contents(tracks) == contents(toys.run("a.mp4"))
 
 
 def test_the_result_of_a_damaged_file_says_so_wherever_it_is_read(cli):
@@ -146,6 +145,6 @@ def test_more_objects_than_the_limit_are_refused_and_not_dropped(monkeypatch):
     corners = np.array([(x, y) for x in range(0, 200, 5) for y in range(0, 120, 8)], np.float32)
     scores = np.tile(np.float32([0.9, 0, 0, 0]), (len(corners), 1))
     crowd = Detections(np.hstack([corners, corners + 5]), scores.sum(1), scores)
-    monkeypatch.setattr(scenes.Detector, "detect", lambda *_: crowd)
+    monkeypatch.setattr(toys.Detector, "detect", lambda *_: crowd)
     with pytest.raises(MaskletError, match="600 objects, above the limit of 500"):
-        masklet.run(FRAMES)
+        toys.run(FRAMES)

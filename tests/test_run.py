@@ -12,11 +12,9 @@ from masklet import MaskletError
 from masklet.rendering import colour_of
 from masklet.settings import Options, Settings
 from masklet.video import open_video
-from tests import scenes
+from tests import scenes, toys
 from tests.builders import contents
 from tests.scenes import save, scene, walk
-
-pytestmark = pytest.mark.usefixtures("toy_networks")
 
 
 @pytest.fixture
@@ -84,7 +82,7 @@ def test_a_finished_result_is_skipped_and_any_other_refused(cli, clip, tmp_path,
     cli("run", clip, "-o", out, "--no-overlay")
     (out / "street/notes.txt").write_text("mine")
     with monkeypatch.context() as patch:
-        patch.delattr(scenes.Segmenter, "look")
+        patch.delattr(toys.Segmenter, "look")
         status, _, messages = cli("run", clip, "-o", out, "--vocabulary", "coco")
     assert (status, "finished already" in messages) == (0, True)
     assert (out / "street/overlay.mp4").exists()
@@ -108,23 +106,23 @@ def test_an_interrupted_run_is_not_a_result_and_resumes_to_the_same_tracks(tmp_p
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        masklet.run(clip, tmp_path, progress=interrupt)
+        toys.run(clip, tmp_path, progress=interrupt)
     with pytest.raises(MaskletError, match="unfinished"):
         masklet.load(tmp_path / "long")
-    resumed, unbroken = masklet.run(clip, tmp_path), masklet.run(clip)
+    resumed, unbroken = toys.run(clip, tmp_path), toys.run(clip)
     assert len(resumed) == 2
     assert list(resumed) == list(unbroken)
     assert contents(resumed) == contents(unbroken)
 
 
 def test_a_result_does_not_depend_on_the_video_before(clip):
-    pipeline = masklet.Pipeline()
+    pipeline = toys.pipeline()
     pipeline.run(walk("red", range(10)))
-    assert contents(pipeline.run(clip)) == contents(masklet.run(clip))
+    assert contents(pipeline.run(clip)) == contents(toys.run(clip))
 
 
 def test_a_one_shot_iterable_gets_all_but_the_overlay(tmp_path):
-    masklet.run(iter(walk("red", range(5))), tmp_path, name="camera")
+    toys.run(iter(walk("red", range(5))), tmp_path, name="camera")
     assert len(rows(tmp_path / "camera/tracks.csv")) == 5
     assert not (tmp_path / "camera/overlay.mp4").exists()
 
@@ -173,7 +171,7 @@ def test_a_mistake_is_one_line_and_leaves_nothing(cli, clip, tmp_path, monkeypat
 
 
 def test_a_store_of_a_later_format_is_refused(clip, tmp_path):
-    masklet.run(clip, tmp_path)
+    toys.run(clip, tmp_path)
     with sqlite3.connect(tmp_path / "street/tracks.sqlite") as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(MaskletError, match="needs a newer masklet"):

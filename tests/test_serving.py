@@ -19,7 +19,7 @@ from masklet.video import files, open_video
 from masklet.video.seeking import Seeker
 from masklet.viewer.server import application
 from masklet.viewer.session import ViewerSession
-from tests import scenes
+from tests import scenes, toys
 from tests.browsing import served
 from tests.footage import alike, encode, plain
 from tests.scenes import save, scene
@@ -34,7 +34,7 @@ def address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     with pytest.MonkeyPatch.context() as patch:
         scenes.install(patch.setattr)
-        masklet.run(save(folder / "a.mp4", FRAMES), folder / "out", preset="accurate")
+        toys.run(save(folder / "a.mp4", FRAMES), folder / "out", preset="accurate")
     with served(folder / "out") as address:
         yield urlsplit(address)
 
@@ -141,9 +141,8 @@ def test_a_malformed_or_outdated_correction_changes_nothing(address):
     assert ask(address, "/api/0/table")[1] == table
 
 
-@pytest.mark.usefixtures("toy_networks")
 def test_a_mistake_is_one_line(cli, address):
-    masklet.run(save(Path("a.mp4"), FRAMES[:3]), "out")
+    toys.run(save(Path("a.mp4"), FRAMES[:3]), "out")
     Path("empty").mkdir()
     for arguments, cause in (
         (["empty"], "holds no result"),
@@ -155,7 +154,7 @@ def test_a_mistake_is_one_line(cli, address):
 
 
 def seeker_of(path, **settings):
-    info = masklet.run(path, "out", name="a", preset="fast", overlay=False, **settings).video
+    info = toys.run(path, "out", name="a", preset="fast", overlay=False, **settings).video
     return Seeker(info, path, Store.open(Path("out/a/tracks.sqlite")).timestamps)
 
 
@@ -172,7 +171,6 @@ SEEKING = {
 }
 
 
-@pytest.mark.usefixtures("toy_networks")
 @pytest.mark.parametrize("settings", [{}, {"fps": 50, "start": 0.1}], ids=["whole", "retimed"])
 @pytest.mark.parametrize("kind", SEEKING)
 def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monkeypatch):
@@ -187,7 +185,6 @@ def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monk
         assert alike(image, frames[index].image, 2)
 
 
-@pytest.mark.usefixtures("toy_networks")
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 def test_an_ordinary_file_is_never_decoded_from_its_start(name, monkeypatch):
     seeker = seeker_of(Path(encode(name, CLEAN, options=GOPS)))
@@ -195,7 +192,6 @@ def test_an_ordinary_file_is_never_decoded_from_its_start(name, monkeypatch):
     assert all(alike(seeker[index], CLEAN[index]) for index in (38, 13, 27, 0))
 
 
-@pytest.mark.usefixtures("toy_networks")
 def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
     """One walker vanishes, and turns up far away. The limit on objects forces a stranger on it."""
     parts = ("red", 10, range(10)), ("red", 160, range(14, 24)), ("green", 90, range(28, 38))
@@ -204,21 +200,21 @@ def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
     )
 
     def review_items(output, **settings):
-        masklet.run(clip, output, preset="accurate", **settings)
+        toys.run(clip, output, preset="accurate", **settings)
         return [
             (d["kind"], d["tracks"], d["frames"])
             for d in ViewerSession(Path(output, "a/tracks.sqlite")).review_items()
         ]
 
-    assert review_items("apart", remember=0) == [("twins", [1, 2], [9, 14])]
-    assert ("join", [1], [23, 28]) in review_items("forced", max_objects=1)
+    assert review_items("apart", remember=0) == [("missed_link", [1, 2], [9, 14])]
+    assert ("weak_link", [1], [23, 28]) in review_items("forced", max_objects=1)
     masklet.edit("forced").split(1, 28)
-    assert ("join", [1], [23, 28]) not in review_items("forced", max_objects=1)
+    assert ("weak_link", [1], [23, 28]) not in review_items("forced", max_objects=1)
 
-    detect = scenes.Detector.detect
+    detect = toys.Detector.detect
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            scenes.Detector,
+            toys.Detector,
             "detect",
             lambda *a: scenes.Detections(
                 *[*vars(detect(*a)).values()][:2], detect(*a).scores @ np.float32([[0.55, 0.45, 0, 0]] * 4)

@@ -11,10 +11,9 @@ from masklet.settings import PRESETS
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
 from masklet.trackers.staged.proposals import Proposal, mask_nms
+from tests import toys
 from tests.builders import block
 from tests.scenes import HEIGHT, WIDTH, scene, walk
-
-pytestmark = pytest.mark.usefixtures("toy_networks")
 
 OUT_LEFT, IN_LEFT = range(60, -31, -6), range(-30, 61, 6)
 ACROSS = range(-30, WIDTH + 1, 8)
@@ -74,7 +73,7 @@ def test_a_returner_with_a_twin_in_view_is_left_in_doubt(run):
 
 @pytest.mark.parametrize("missed", [range(10, 14), range(46, 51), range(4)], ids=["gap", "seam", "arrival"])
 def test_missed_frames_are_filled(missed):
-    tracks = masklet.run(
+    tracks = toys.run(
         [scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)], preset="accurate"
     )
     assert [track.num_frames for track in tracks] == [60]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import supervision
 
-from masklet.structures.tracks import length_weighted
+from masklet.structures.tracks import length_weighted_scores
 from tests.builders import block, track, video
 
 LEFT, RIGHT = block(0, 0, 20, 20), block(10, 0, 30, 20)
@@ -32,7 +32,7 @@ def test_the_higher_score_takes_a_shared_pixel(tracks):
 
 
 def test_benchmark_scores_are_weighted_by_length_and_cut_at_a_ten_thousandth():
-    assert length_weighted({"a": 0.8, "b": 0.0005, "c": 0.0003}, 0.25) == {"a": 0.2, "b": 0.000125}
+    assert length_weighted_scores({"a": 0.8, "b": 0.0005, "c": 0.0003}, 0.25) == {"a": 0.2, "b": 0.000125}
 
 
 def test_supervision_gets_every_column(tracks):

@@ -21,7 +21,7 @@ from masklet.models.runtime import backends
 from masklet.trackers.hevis import Config
 from masklet.training import RECIPES
 from masklet.training.engine import trainer
-from tests import scenes
+from tests import scenes, toys
 from tests.toy_models import data_set, passing, tiny_recipe
 
 ROOT = Path(__file__).parent.parent
@@ -77,9 +77,9 @@ def weights(model):
     return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
 
 
-def test_it_learns_and_the_compiled_model_tracks(learned, toy_networks, tmp_path):
+def test_it_learns_and_the_compiled_model_tracks(learned, tmp_path):
     truth = passing(tmp_path / "faster.mp4", length=17)
-    tracks = masklet.run(truth.video.source, model=learned, device="cpu")
+    tracks = toys.run(truth.video.source, model=learned, device="cpu")
     assert sorted(track.label for track in tracks) == ["ant", "bee"]
     assert masklet.evaluate(truth, tracks).overall["AP50"] == 100
     assert learned.figures["J&F on training clips"] > 70

@@ -14,7 +14,7 @@ from masklet.training import RECIPES
 from masklet.training.data.datasets import UNKNOWN, DataSet, choose_classes
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.hevis.clips import Clips
-from tests import builders, scenes
+from tests import builders, scenes, toys
 from tests.toy_models import annotated, data_set, passing, voc
 
 RECIPE = replace(RECIPES["small"], size=128, paste=0.0)
@@ -70,8 +70,8 @@ def test_a_davis_download_is_read_as_it_is(tmp_path):
     assert DataSet.read(tmp_path / "DAVIS").path == tmp_path / "DAVIS/Annotations/480p"
 
 
-def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path, toy_networks):
-    masklet.run(passing(tmp_path / "passing.mp4").video.source, tmp_path / "out", overlay=False)
+def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path):
+    toys.run(passing(tmp_path / "passing.mp4").video.source, tmp_path / "out", overlay=False)
     shutil.move(tmp_path / "passing.mp4", tmp_path / "out/passing/elsewhere.mp4")
     with pytest.raises(
         MaskletError, match="cannot find the pictures of passing; give their folder with --footage"

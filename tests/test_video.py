@@ -1,12 +1,12 @@
 import av
 import numpy as np
 import pytest
+from masklet.cli.running import demo_video
 from PIL import Image
 
 from masklet import MaskletError
-from masklet.cli.running import demo_video
 from masklet.video import find_videos, open_video, split_windows, write_video
-from masklet.video.shots import LEAD_IN
+from masklet.video.shots import LEAD_IN_FRAMES
 from tests.footage import alike, encode
 from tests.scenes import save, scene, walk
 
@@ -130,7 +130,9 @@ def test_windows_go_on_from_any_of_them_as_if_unbroken(first):
     whole = outline(split_windows(frames, max_frames=4))
     (shot, _, earlier), rest = whole[first - 1], whole[first:]
     start = earlier[-1] + 1
-    assert outline(split_windows(frames[start - LEAD_IN :], max_frames=4, first=start, shot=shot)) == rest
+    assert (
+        outline(split_windows(frames[start - LEAD_IN_FRAMES :], max_frames=4, first=start, shot=shot)) == rest
+    )
     assert whole[-1][0] == 3
 
 

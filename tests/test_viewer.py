@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import masklet
 from masklet.rendering import colour_of
-from tests import browsing, scenes
+from tests import browsing, scenes, toys
 from tests.browsing import served
 from tests.footage import encode
 from tests.scenes import HEIGHT, WIDTH, save
@@ -22,7 +22,7 @@ from tests.test_editing import FRAMES, table
 from tests.test_footage import CLEAN, UNEVEN, XS
 
 pytestmark = [
-    pytest.mark.usefixtures("toy_networks", "folder"),
+    pytest.mark.usefixtures("folder"),
     pytest.mark.skipif(not browsing.CHROMIUM, reason="there is no browser: install Debian's chromium"),
 ]
 expect.set_options(timeout=20_000)
@@ -50,7 +50,7 @@ def page(browser):
 
 @pytest.fixture
 def street(page):
-    masklet.run(save(Path("a.mp4"), FRAMES), "out", preset="accurate", overlay=False)
+    toys.run(save(Path("a.mp4"), FRAMES), "out", preset="accurate", overlay=False)
     with served("out") as address:
         page.goto(address)
         at_frame(page, 0)
@@ -58,7 +58,7 @@ def street(page):
 
 
 def test_the_browser_is_started_on_a_private_file_that_leads_to_the_page(browser, monkeypatch):
-    masklet.run(save(Path("a.mp4"), FRAMES[:3]), "out", overlay=False)
+    toys.run(save(Path("a.mp4"), FRAMES[:3]), "out", overlay=False)
     os.mkfifo("arguments")
     Path("browser").write_text('#!/bin/sh\necho "$@" > arguments\n')
     Path("browser").chmod(0o700)
@@ -106,7 +106,7 @@ def has_lanes(page, *names):
 
 def test_masks_lie_on_their_own_frames_of_rotated_variable_rate_footage(page):
     encode("a.mp4", [np.rot90(image, -1) for image in CLEAN], UNEVEN, rotation=90, options={"g": "8"})
-    masklet.run("a.mp4", "out", preset="accurate", overlay=False)
+    toys.run("a.mp4", "out", preset="accurate", overlay=False)
 
     def left_edges():
         """Of the block in the bare picture, and of its mask at full opacity."""
@@ -188,7 +188,7 @@ def test_each_correction_is_saved_survives_a_reload_and_is_undone(street):
 
 def test_a_doubt_leads_to_its_frame_and_its_mend_reaches_the_tables(page):
     frames = [scenes.scene(*[("red", 10 if n < 12 else 160, 40)] * (not 10 <= n < 14)) for n in range(24)]
-    masklet.run(save(Path("a.mp4"), frames), "out", preset="accurate", remember=0)
+    toys.run(save(Path("a.mp4"), frames), "out", preset="accurate", remember=0)
     with served("out") as address:
         page.goto(address)
         page.get_by_text("Are person 1 and person 2 one object?").click()
@@ -197,7 +197,7 @@ def test_a_doubt_leads_to_its_frame_and_its_mend_reaches_the_tables(page):
         at_frame(page, 9)
         page.get_by_role("button", name="Yes: merge").click()
         has_lanes(page, "person 1")
-        expect(page.locator("#doubts")).to_have_text("Nothing looks doubtful.")
+        expect(page.locator("#review-items")).to_have_text("Nothing looks doubtful.")
     with Path("out/a/tracks.csv").open(encoding="utf-8") as file:
         assert [row["track"] for row in csv.DictReader(file)] == ["1"] * 20
 
@@ -213,7 +213,7 @@ def test_a_page_that_is_out_of_date_corrects_nothing(street):
 def test_several_videos_are_listed_and_names_and_labels_stay_text(page):
     markup = "<img src=x onerror=alert(1)> & #1?"
     for name in ("a", markup):
-        masklet.run(save(Path(f"{name}.mp4"), FRAMES[:2]), "out")
+        toys.run(save(Path(f"{name}.mp4"), FRAMES[:2]), "out")
     masklet.edit(Path("out", markup)).relabel(1, "<b>car</b>")
     with served("out") as address:
         page.goto(address)
@@ -225,7 +225,7 @@ def test_several_videos_are_listed_and_names_and_labels_stay_text(page):
 
 
 def test_a_video_that_has_moved_gets_a_message_that_works(page):
-    masklet.run(save(Path("a.mp4"), FRAMES[:2]), "out")
+    toys.run(save(Path("a.mp4"), FRAMES[:2]), "out")
     Path("moved").mkdir()
     Path("a.mp4").rename("moved/b.mp4")
     for arguments, lost in (([], True), (["--video", "moved"], False), ([], False)):

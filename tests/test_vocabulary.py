@@ -3,7 +3,7 @@ import pytest
 from timm.data import ImageNetInfo
 
 from masklet import MaskletError
-from masklet.vocabulary import VOCABULARIES, Vocabulary, find_class, translation
+from masklet.vocabulary import VOCABULARIES, Vocabulary, find_class, match_classes
 from masklet.vocabulary.concepts import IMAGENET
 
 COCO = VOCABULARIES["coco"]
@@ -52,7 +52,7 @@ def test_a_computer_mouse_and_a_bench_are_not_in_youtube_vis():
     for name, imagenet in (("mouse", "mouse"), ("bench", "park bench")):
         fused, membership = scores("ytvis2019", {name: 1}, {imagenet: 1})
         assert max(fused.values()) == membership == 0
-    shared = translation(COCO, VOCABULARIES["ytvis2019"])
+    shared = match_classes(COCO, VOCABULARIES["ytvis2019"])
     assert len(shared) == 19
     assert (shared["car"], shared["motorcycle"]) == ("sedan", "motorbike")
 

@@ -1,4 +1,4 @@
-"""The command with toy networks, for tests that need it in a process of its own."""
+"""The command with toy models, for tests that need it in a process of its own."""
 
 import os
 import resource
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from masklet.cli import main
 from masklet.store import connection
-from tests import scenes
+from tests import toys
 
 ROOT = Path(__file__).parent.parent
 
@@ -45,10 +45,9 @@ def _sabotage(number, at):
 
 
 if __name__ == "__main__":
-    scenes.install()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     if "SIGNAL" in os.environ:
         _sabotage(int(os.environ["SIGNAL"]), int(os.environ["AT"]))
     if room := int(os.environ.get("ROOM", 0)):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-    main()
+    main(**toys.models())

@@ -11,30 +11,54 @@ if TYPE_CHECKING:
     from masklet.evaluation import Report
     from masklet.evaluation.pairing import evaluate
     from masklet.formats import export, load, load_all
+    from masklet.models.protocols import (
+        Classifier,
+        Detector,
+        Embedder,
+        ImageEmbedding,
+        MaskCandidate,
+        Segmenter,
+    )
     from masklet.pipeline import Outcome, Pipeline, Stream, run, run_all, stream
     from masklet.redaction.redactor import redact
     from masklet.rendering import render
     from masklet.results.editor import Editor, edit
     from masklet.settings import Settings
-    from masklet.structures.masks import Rle
-    from masklet.structures.tracks import Frame, Origin, Track, Tracks, VideoInfo
+    from masklet.structures.detections import Detections
+    from masklet.structures.frames import Window
+    from masklet.structures.masks import Mask, Rle
+    from masklet.structures.tracklets import Observation
+    from masklet.structures.tracks import Frame, Origin, Track, Tracks
+    from masklet.structures.video_info import VideoInfo
+    from masklet.trackers.protocol import Tracker
     from masklet.training import distill, finetune, train
     from masklet.viewer import view
 
 __all__ = [
+    "Classifier",
+    "Detections",
+    "Detector",
     "Editor",
+    "Embedder",
     "Frame",
+    "ImageEmbedding",
+    "Mask",
+    "MaskCandidate",
     "MaskletError",
+    "Observation",
     "Origin",
     "Outcome",
     "Pipeline",
     "Report",
     "Rle",
+    "Segmenter",
     "Settings",
     "Stream",
     "Track",
+    "Tracker",
     "Tracks",
     "VideoInfo",
+    "Window",
     "distill",
     "edit",
     "evaluate",
@@ -51,28 +75,41 @@ __all__ = [
     "view",
 ]
 
-_MODULES = (
-    "errors",
-    "settings",
-    "structures.tracks",
-    "evaluation",
-    "formats",
-    "rendering",
-    "results.editor",
-    "evaluation.pairing",
-    "pipeline",
-    "redaction.redactor",
-    "viewer",
-    "training",
-)
+_NAMES_BY_MODULE = {
+    "errors": ["MaskletError"],
+    "evaluation": ["Report"],
+    "evaluation.pairing": ["evaluate"],
+    "formats": ["export", "load", "load_all"],
+    "models.protocols": [
+        "Classifier",
+        "Detector",
+        "Embedder",
+        "ImageEmbedding",
+        "MaskCandidate",
+        "Segmenter",
+    ],
+    "pipeline": ["Outcome", "Pipeline", "Stream", "run", "run_all", "stream"],
+    "redaction.redactor": ["redact"],
+    "rendering": ["render"],
+    "results.editor": ["Editor", "edit"],
+    "settings": ["Settings"],
+    "structures.detections": ["Detections"],
+    "structures.frames": ["Window"],
+    "structures.masks": ["Mask", "Rle"],
+    "structures.tracklets": ["Observation"],
+    "structures.tracks": ["Frame", "Origin", "Track", "Tracks", "VideoInfo"],
+    "trackers.protocol": ["Tracker"],
+    "training": ["distill", "finetune", "train"],
+    "viewer": ["view"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, the lightest module first, so that `masklet --help` needs none of them."""
-    if name not in __all__:
-        raise AttributeError(f"module 'masklet' has no attribute {name!r}")
-    modules = (import_module(f"masklet.{module}") for module in _MODULES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    """Import a name's module on first use, so that `masklet --help` needs none of them."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"masklet.{module}"), name)
+    raise AttributeError(f"module 'masklet' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -44,10 +44,10 @@ def file_errors_explained() -> Iterator[None]:
     except OSError as error:
         if error.errno is None:
             raise
-        raise MaskletError(describe(error)) from error
+        raise MaskletError(describe_error(error)) from error
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return any exception as one line for a user."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

@@ -6,9 +6,9 @@ import warnings
 
 import typer
 
-from masklet.cli import drawing, exchanging, node, running, teaching, training, viewing
+from masklet.cli import demo, distill, evaluate, export, finetune, node, redact, render, run, train, view
 from masklet.cli.printing import MessageHandler, complain
-from masklet.errors import MaskletError, describe
+from masklet.errors import MaskletError, describe_error
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 
@@ -17,21 +17,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(running.demo)
-app.command()(running.run)
-app.command()(viewing.view)
-app.command()(exchanging.export)
-app.command("eval")(exchanging.evaluate)
-app.command()(drawing.render)
-app.command()(drawing.redact)
-app.command()(training.train)
-app.command()(teaching.distill)
-app.command()(teaching.finetune)
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(view.view)
+app.command()(export.export)
+app.command("eval")(evaluate.evaluate)
+app.command()(render.render)
+app.command()(redact.redact)
+app.command()(train.train)
+app.command()(distill.distill)
+app.command()(finetune.finetune)
 app.command(context_settings={"ignore_unknown_options": True})(node.node)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    """Run a command and exit. A user's mistake is one line on standard error."""
+def main(arguments: list[str] | None = None, **models: object) -> None:
+    """Run a command and exit. A user's mistake is one line on standard error.
+
+    `models` are instances to use in place of the default `detector`, `segmenter`, `classifier` and `reid`.
+    """
     # A redirected output on Windows has a code page, which a file's name may not fit.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("masklet")
@@ -40,14 +43,14 @@ def main(arguments: list[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # ours is lower, and has its own message
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        status = app(arguments or ["--help"], prog_name="masklet", standalone_mode=False)
+        status = app(arguments or ["--help"], prog_name="masklet", standalone_mode=False, obj=models)
         if status == _INTERRUPTED:
             complain("stopped; to go on, give the same command again")
     except typer.TyperException as error:
         complain(error.format_message())
         status = error.exit_code
     except (MaskletError, OSError) as error:
-        complain(describe(error))
+        complain(describe_error(error))
         status = 1
     finally:
         log.removeHandler(handler)

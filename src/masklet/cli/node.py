@@ -1,4 +1,4 @@
-"""The command that adds a machine to a Ray cluster: `node`."""
+"""`masklet node`."""
 
 from typing import Annotated
 

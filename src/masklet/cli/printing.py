@@ -1,9 +1,12 @@
 """Results on standard output; progress and messages on standard error. Users' text is never markup."""
 
 import logging
+import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -41,7 +44,7 @@ def complain(message: str) -> None:
 
 @contextmanager
 def progress_bar(name: str) -> Iterator["Progress"]:
-    """A bar on a terminal. In a log, a line for each tenth of the work."""
+    """Show a bar on a terminal, or else a line for each tenth of the work."""
     from rich import progress
 
     columns = (
@@ -129,5 +132,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def _plain(value: object) -> str:
-    """On one line, and without the control characters that a terminal would obey."""
+    """Return a value's text on one line, and without the control characters that a terminal would obey."""
     return "".join(c if c.isprintable() else " " for c in str(value))
+
+
+def is_main_process() -> bool:
+    """Return whether this is the one that prints, of the processes that a launcher started."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def print_usage(option: str, folder: Path) -> None:
+    print_line(f"To use it: masklet run VIDEO -o OUT --{option} {shlex.quote(str(folder))}")

@@ -139,7 +139,7 @@ class _Shape:
     def boundary(self) -> Mask:
         """The pixels that differ from their right, lower or lower right neighbour."""
         box = expand_box(self.mask.box, 1, 1, *self.mask.frame_shape)
-        pixels = self.mask.within(box)
+        pixels = self.mask.crop_to(box)
         edge = np.zeros_like(pixels)
         edge[:, :-1] = pixels[:, :-1] != pixels[:, 1:]
         edge[:-1] |= pixels[:-1] != pixels[1:]
@@ -152,5 +152,5 @@ class _Shape:
         box = expand_box(self.boundary.box, self.radius, self.radius, *self.mask.frame_shape)
         y, x = np.ogrid[-self.radius : self.radius + 1, -self.radius : self.radius + 1]
         disc = (x**2 + y**2 <= self.radius**2).astype(np.uint8)
-        dilated = cv2.dilate(self.boundary.within(box).view(np.uint8), disc) > 0
+        dilated = cv2.dilate(self.boundary.crop_to(box).view(np.uint8), disc) > 0
         return Mask(dilated, box[0], box[1], self.mask.frame_shape)

@@ -9,10 +9,11 @@ from masklet.errors import MaskletError
 from masklet.evaluation import METRICS, Report, score
 from masklet.formats.loading import Videos, load_all
 from masklet.formats.ytvis import Index
-from masklet.structures.builder import even_times
-from masklet.structures.tracks import NO_CLASS, Tracks, VideoInfo
+from masklet.structures.builder import default_timestamps
+from masklet.structures.tracks import NO_CLASS, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.files import PathLike
-from masklet.vocabulary import translation
+from masklet.vocabulary import match_classes
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def _pairs(
     for true_name, name in _paired_names(truth, predictions, partial):
         true, predicted = _align(truth[true_name], predictions[name])
         if (NO_CLASS,) not in (true.classes, predicted.classes):
-            predictable = set(translation(predicted.classes, true.classes).values())
+            predictable = set(match_classes(predicted.classes, true.classes).values())
             unpredictable |= {track.label for track in true} - predictable
         yield true, predicted
     if unpredictable:
@@ -108,9 +109,9 @@ def _align(truth: Tracks, predicted: Tracks) -> tuple[Tracks, Tracks]:
         longer = max(truth.video, predicted.video, key=lambda video: video.num_frames)
         truth, predicted = _padded(truth, longer), _padded(predicted, longer)
     elif truth.video.open_ended:
-        truth = fitted(truth, predicted.video)
+        truth = fit_to_video(truth, predicted.video)
     elif predicted.video.open_ended:
-        predicted = fitted(predicted, truth.video)
+        predicted = fit_to_video(predicted, truth.video)
 
     true_video, video = truth.video, predicted.video
     if true_video.num_frames < video.num_frames and (true_video.frame_names or true_video.frame_numbers):
@@ -146,11 +147,11 @@ def _padded(tracks: Tracks, like: VideoInfo, extra: int = 0) -> Tracks:
     A MOTS file says nothing of the frames after its last mask, and an empty one not even their size.
     """
     size = tracks.video if tracks.video.height else like
-    times = even_times(max(like.num_frames + extra, tracks.video.num_frames))
+    times = default_timestamps(max(like.num_frames + extra, tracks.video.num_frames))
     return tracks.with_video(replace(tracks.video, height=size.height, width=size.width, times=times))
 
 
-def fitted(tracks: Tracks, video: VideoInfo) -> Tracks:
+def fit_to_video(tracks: Tracks, video: VideoInfo) -> Tracks:
     """Fit open-ended tracks, as from a MOTS file, to a video's frames.
 
     Their frames are taken to count from 1 if frame 0 is empty, and the video's files or its length say so.

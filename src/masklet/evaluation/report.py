@@ -13,7 +13,7 @@ from masklet.evaluation.hota import Hota
 from masklet.evaluation.jf import ObjectScore
 from masklet.evaluation.overlaps import Overlaps
 from masklet.structures.tracks import NO_CLASS, Tracks
-from masklet.vocabulary import translation
+from masklet.vocabulary import match_classes
 
 Figures = dict[str, float]
 
@@ -90,7 +90,7 @@ def score(videos: Iterable[tuple[Tracks, Tracks]], metrics: Collection[str] = ME
 def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
     """Yield (metric, class, sums) for one video. HOTA and CLEAR ignore classes if a side has none."""
     has_classes = (NO_CLASS,) not in (truth.classes, predicted.classes)
-    names = translation(predicted.classes, truth.classes)
+    names = match_classes(predicted.classes, truth.classes)
     if "ap" in metrics and has_classes:
         yield from (("ap", part.label, part) for part in Ranking.by_class(truth, predicted, names))
     if "jf" in metrics:

@@ -8,9 +8,10 @@ from typing import Any
 from masklet.formats import reading, segmentations
 from masklet.formats.reading import look_up
 from masklet.formats.writing import Job, category_entries, dump_json, with_ids
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import Rle
-from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.structures.tracks import Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.listing import natural_sort_key
 from masklet.utils.parsing import error_context
 
@@ -106,7 +107,7 @@ def _video_info(name: str, images: list[Entry], path: Path) -> VideoInfo:
     )
     folder = next(((root / first).parent for root in roots if (root / first).is_file()), None)
     names = [_file(image).name for image in images]
-    return VideoInfo(name, *sizes.pop(), even_times(len(images)), names, folder)
+    return VideoInfo(name, *sizes.pop(), default_timestamps(len(images)), names, folder)
 
 
 def write(job: Job) -> None:

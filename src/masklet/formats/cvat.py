@@ -14,9 +14,10 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from masklet.formats import polygons, reading
 from masklet.formats.writing import Job
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import Mask, Rle
-from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.structures.tracks import Track, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.parsing import error_context
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def _video_info(root: Element, name: str) -> VideoInfo:
         return int(text)
 
     size = reading.frame_size(meta_integer("original_size/height"), meta_integer("original_size/width"))
-    times = even_times(meta_integer("size"))
+    times = default_timestamps(meta_integer("size"))
     start = meta_integer("start_frame", "0")
     step = int(re.sub(r"\D", "", root.findtext("meta//frame_filter", "")) or 1)
     numbers = range(start, start + step * len(times), step)

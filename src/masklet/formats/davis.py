@@ -11,10 +11,11 @@ from PIL import Image
 
 from masklet.formats import reading
 from masklet.formats.writing import Job, file_name
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.images import crop
 from masklet.structures.masks import Mask
-from masklet.structures.tracks import NO_CLASS, Tracks, VideoInfo
+from masklet.structures.tracks import NO_CLASS, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.parsing import error_context
 from masklet.video.folders import list_files, open_image
 
@@ -61,7 +62,7 @@ def read_maps(name: str, files: Sequence[Path]) -> Tracks:
     if builders.keys() == {255}:  # binary masks, white on black
         builders[255].id = 1
     assert size
-    video = VideoInfo(name, *size, even_times(len(files)), [file.name for file in files])
+    video = VideoInfo(name, *size, default_timestamps(len(files)), [file.name for file in files])
     return build_tracks(video, [NO_CLASS], builders.values(), void)
 
 
@@ -73,7 +74,9 @@ def _objects(image: Image.Image) -> Iterator[tuple[Any, Mask]]:
     run_values = cropped.ravel()[np.flatnonzero(np.diff(cropped.ravel(), prepend=0))]  # far fewer to sort
     found = np.unique(run_values[run_values > 0])
     if len(found) > _MAX_VALUES:
-        raise ValueError(f"it has {len(found):,} different values, so it is a picture and not a map of ids")
+        raise ValueError(
+            f"it has {len(found):,} different values, so it is a photograph and not a map of ids"
+        )
     for value in found.tolist():
         mask = Mask.from_patch(cropped == value, foreground.x, foreground.y, foreground.frame_shape)
         yield (value if value < _COLOUR_FLAG else f"#{value:x}"), mask

@@ -32,14 +32,14 @@ _ANNOTATION_PATTERNS = (
 
 
 class NoAnnotationsError(MaskletError):
-    """A folder is in no known format. If it is a dataset's root, `inside` lists the likely annotations."""
+    """A folder is in no known format. For a dataset's root, `candidates` lists the likely annotations."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.inside = [path for pattern in _ANNOTATION_PATTERNS for path in sorted(folder.glob(pattern))]
+        self.candidates = [path for pattern in _ANNOTATION_PATTERNS for path in sorted(folder.glob(pattern))]
 
     def __str__(self) -> str:
-        hint = " or ".join(map(str, self.inside[:4]))
+        hint = " or ".join(map(str, self.candidates[:4]))
         message = f"{self._folder} holds no results or annotations"
         return f"{message} at its top; try {hint}" if hint else message
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from masklet.errors import MaskletError
 from masklet.formats import reading
 from masklet.formats.writing import Job
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import BadMaskError, Rle, checked_areas
-from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.structures.tracks import Track, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.parsing import error_context, parse_json
-from masklet.vocabulary import translation
+from masklet.vocabulary import match_classes
 
 CLASS_FILE = "classes.json"
 """The file beside the text files that names the class ids beyond the format's own."""
@@ -45,7 +46,7 @@ def read(path: Path) -> Tracks:
                 if frame in builder.masks:
                     raise ValueError(f"line {line}: id {id} is in frame {frame} twice")
                 builder.masks[frame] = mask
-        times = even_times(max((frame + 1 for _, frame, _, _ in entries), default=0))
+        times = default_timestamps(max((frame + 1 for _, frame, _, _ in entries), default=0))
     return build_tracks(
         VideoInfo(path.stem, *size, times, open_ended=True), list(classes.values()), builders.values(), ignore
     )
@@ -94,7 +95,7 @@ def write(job: Job) -> None:
     Frames count from 0, as in KITTI-MOTS, unless the frames' own files count from 1.
     """
     standard = {name: id for id, name in _CLASSES.items()}
-    class_ids = {label: standard[name] for label, name in translation(job.classes, list(standard)).items()}
+    class_ids = {label: standard[name] for label, name in match_classes(job.classes, list(standard)).items()}
     others = [label for label in job.classes if label not in class_ids]
     for id, label in enumerate(others, len(_CLASSES) + 1):
         class_ids[label] = id if id < _IGNORE_CLASS else id + 1  # the id of ignore regions is skipped

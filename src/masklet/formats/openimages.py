@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from masklet.errors import MaskletError
 from masklet.formats.reading import number
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.masks import Rle
-from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.structures.tracks import Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.parsing import error_context
 from masklet.video.folders import list_files, read_images
 
@@ -43,11 +44,11 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
 
     `footage` lists further folders in which to look for the images.
     """
-    names = _class_names(path)
+    names = _parse_class_names(path)
     images = _find_images(path, footage)
     annotations = _read_annotations(path, names, images)
     if not annotations:
-        raise MaskletError(f"{path}: cannot find any of its pictures; give their folder with `footage`")
+        raise MaskletError(f"{path}: cannot find any of its images; give their folder with `footage`")
     classes = tuple(dict.fromkeys(names.values()))
     videos = []
     for image_id, boxes in annotations.items():
@@ -58,7 +59,7 @@ def read(path: Path, footage: Sequence[Path] = ()) -> list[Tracks]:
             for label, (x0, y0, x1, y1), crowd in boxes
             if (mask := Rle.from_box(x0 * width, y0 * height, x1 * width, y1 * height, height, width))
         ]
-        video = VideoInfo(image_id, height, width, even_times(1), [file.name], file.parent)
+        video = VideoInfo(image_id, height, width, default_timestamps(1), [file.name], file.parent)
         videos.append(build_tracks(video, classes, builders))
     return videos
 
@@ -100,7 +101,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             raise MaskletError(f"{path} is not a CSV file in UTF-8: {error}") from error
 
 
-def _class_names(path: Path) -> dict[str, str]:
+def _parse_class_names(path: Path) -> dict[str, str]:
     """Return the class names by label code, from the list of classes beside the annotation file."""
     lists = [file for pattern in _CLASS_LIST_PATTERNS for file in sorted(path.parent.glob(pattern))]
     if not lists:

@@ -6,13 +6,15 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from masklet.utils.parsing import error_context
-from masklet.video.lazy_frames import MAX_SIDE
+from masklet.video.lazy_frames import MAX_SIDE_PIXELS
 
 
 def frame_size(height: Any, width: Any) -> tuple[int, int]:
     """Return (height, width) as integers. Raise `ValueError` if a side is outside the limit."""
-    if not (0 < int(height) <= MAX_SIDE and 0 < int(width) <= MAX_SIDE):
-        raise ValueError(f"a frame of {width}×{height} is outside the limit of 1 to {MAX_SIDE} pixels a side")
+    if not (0 < int(height) <= MAX_SIDE_PIXELS and 0 < int(width) <= MAX_SIDE_PIXELS):
+        raise ValueError(
+            f"a frame of {width}×{height} is outside the limit of 1 to {MAX_SIDE_PIXELS} pixels a side"
+        )
     return int(height), int(width)
 
 

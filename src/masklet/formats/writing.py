@@ -10,7 +10,8 @@ from typing import IO, Any
 from PIL import Image
 
 from masklet.errors import MaskletError
-from masklet.structures.tracks import Tracks, VideoInfo
+from masklet.structures.tracks import Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.video import read_frames
 
 

@@ -17,10 +17,11 @@ from masklet.errors import MaskletError
 from masklet.formats import reading, segmentations
 from masklet.formats.reading import look_up
 from masklet.formats.writing import Job, category_entries, dump_json, with_ids
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
-from masklet.structures.tracks import Track, Tracks, VideoInfo
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
+from masklet.structures.tracks import Track, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.utils.parsing import error_context, parse_json
-from masklet.vocabulary import translation
+from masklet.vocabulary import match_classes
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Index:
         for id, video in sorted(reading.by_id(document["videos"], "video").items()):  # AP's order for ties
             with error_context(f"video {id}"):
                 files = [reading.posix_path(name) for name in video.get("file_names", ())]
-                times = even_times(len(files) or int(video["length"]))
+                times = default_timestamps(len(files) or int(video["length"]))
                 folder_name = files[0].parent.name if files else ""
                 name = folder_name or str(video.get("name", id))
                 size = reading.frame_size(video["height"], video["width"])
@@ -229,7 +230,7 @@ def _video_and_category_ids(job: Job) -> tuple[list[Any], dict[Any, str]]:
 def _category_ids(tracks: Tracks, categories: Mapping[Any, str]) -> dict[str, Any]:
     """Map the tracks' classes to category ids, and warn of the labels in use that have none."""
     ids = {name: id for id, name in categories.items()}
-    names = translation(tracks.classes, list(ids))
+    names = match_classes(tracks.classes, list(ids))
     if unmatched := sorted({track.label for track in tracks} - names.keys()):
         log.warning("%s: the annotation file has no category for %s", tracks.video.name, ", ".join(unmatched))
     return {label: ids[name] for label, name in names.items()}

@@ -6,7 +6,7 @@ from operator import add
 
 from masklet.linking import Chain, Presence, TrackletFeatures, cap_identities, link
 from masklet.store.track_table import Span
-from masklet.structures.tracks import Track, length_weighted
+from masklet.structures.tracks import Track, length_weighted_scores
 from masklet.vocabulary import Vocabulary
 
 
@@ -29,8 +29,8 @@ def link_and_label(
 
     def classify(features: TrackletFeatures) -> tuple[dict[str, float], float]:
         """Return each class's score, and the confidence."""
-        detected = features.detected / features.num_detected
-        classified = features.classified / max(features.num_classified, 1)
+        detected = features.detector_scores / features.num_detected
+        classified = features.classifier_scores / max(features.num_classified, 1)
         fused = vocabulary.fuse(detected, classified, classifier_weight if features.num_classified else 0)
         confidence = features.confidence / features.num_detected * vocabulary.membership(detected, classified)
         return dict(zip(vocabulary.classes, fused.tolist(), strict=True)), confidence
@@ -53,7 +53,7 @@ def link_and_label(
         scores, confidence = classify(features)
         label = max((name for name in scores if name in classes), key=scores.__getitem__)
         scores = {name: round(score, 7) for name, score in scores.items()}
-        weighted = length_weighted(scores, features.num_frames / num_frames)
+        weighted = length_weighted_scores(scores, features.num_frames / num_frames)
         first, last = presences[0].first_frame, presences[-1].last_frame
         tracks.append(Track(id, label, confidence, first, last, features.num_frames, scores, weighted))
         spans += _spans(id, presences, tracklets)

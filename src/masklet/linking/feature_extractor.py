@@ -70,9 +70,9 @@ class FeatureExtractor:
             num_detected=len(detections),
             num_classified=len(classifiable),
             confidence=sum(observation.score for observation in detections),
-            detected=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
-            classified=self.vocabulary.from_imagenet(imagenet_scores),
-            appearance=weighted_sum(self.embedder, self.embed_every),
+            detector_scores=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
+            classifier_scores=self.vocabulary.from_imagenet(imagenet_scores),
+            embedding=weighted_sum(self.embedder, self.embed_every),
             colours=weighted_sum(colour_histograms, histogram_every),
         )
 

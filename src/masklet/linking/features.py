@@ -43,11 +43,11 @@ class TrackletFeatures:
     num_classified: int
     confidence: float
     """The detection score, summed over the detected frames."""
-    detected: FloatArray
+    detector_scores: FloatArray
     """The score of each of the tracker's labels, summed over the detected frames."""
-    classified: FloatArray
+    classifier_scores: FloatArray
     """The classifier's score for each of the vocabulary's classes, summed over the classified frames."""
-    appearance: FloatArray
+    embedding: FloatArray
     """The re-identification embedding: a weighted sum over sampled crops, not normalised."""
     colours: FloatArray
     """(3, bins): the colour histograms of the top, middle and bottom, summed likewise."""
@@ -76,9 +76,9 @@ class TrackletFeatures:
             "num_detected": self.num_detected,
             "num_classified": self.num_classified,
             "confidence": self.confidence,
-            "detected": self.detected,
-            "classified": self.classified,
-            "appearance": self.appearance,
+            "detected": self.detector_scores,
+            "classified": self.classifier_scores,
+            "appearance": self.embedding,
             "colours": self.colours,
         }
         return safetensors.numpy.save({key: np.array(value) for key, value in fields.items()})
@@ -94,8 +94,8 @@ class TrackletFeatures:
             num_detected=fields["num_detected"].item(),
             num_classified=fields["num_classified"].item(),
             confidence=fields["confidence"].item(),
-            detected=fields["detected"],
-            classified=fields["classified"],
-            appearance=fields["appearance"],
+            detector_scores=fields["detected"],
+            classifier_scores=fields["classified"],
+            embedding=fields["appearance"],
             colours=fields["colours"],
         )

@@ -40,17 +40,19 @@ class Presence:
 
 
 def cap_identities(
-    chains: Sequence[Chain], tracklets: Mapping[int, TrackletFeatures], most: int
+    chains: Sequence[Chain], tracklets: Mapping[int, TrackletFeatures], max_objects: int
 ) -> list[list[Presence]]:
-    """Assign chains to at most `most` identities, and return each one's presences in time order.
+    """Assign chains to at most `max_objects` identities, and return each one's presences in time order.
 
     The identities are in order of first appearance. Objects that are in view together are known to differ,
     so ids start at the fullest frame and are handed on from there, forwards and then backwards.
     """
-    if len(chains) <= most:
+    if len(chains) <= max_objects:
         whole = (Presence(c, list(c.strengths), c.features.head[0], c.features.tail[-1]) for c in chains)
         return [[presence] for presence in sorted(whole, key=lambda presence: presence.first_frame)]
-    presences = _admit([presence for chain in chains for presence in _split_at_gaps(chain, tracklets)], most)
+    presences = _admit(
+        [presence for chain in chains for presence in _split_at_gaps(chain, tracklets)], max_objects
+    )
     fullest = _fullest_frame(presences)
     identities = [[each] for each in presences if each.first_frame <= fullest <= each.last_frame]
     embeddings = [presence.length * appearance_vector(presence.chain.features) for (presence,) in identities]
@@ -68,7 +70,7 @@ def cap_identities(
             if before.last_frame < after.first_frame:
                 similarity[index] = float(embedding @ embeddings[index] / np.linalg.norm(embeddings[index]))
                 cost[index] = _DISTANCE_WEIGHT * _normalised_distance(before.end, after.start)
-        if len(identities) < most and max(similarity.values(), default=0) < _NEW_IDENTITY_SIMILARITY:
+        if len(identities) < max_objects and max(similarity.values(), default=0) < _NEW_IDENTITY_SIMILARITY:
             identities.append([])
             embeddings.append(0 * embedding)
             best = len(identities) - 1
@@ -92,8 +94,8 @@ def _split_at_gaps(chain: Chain, tracklets: Mapping[int, TrackletFeatures]) -> I
     return (Presence(chain, run, tracklets[run[0]].head[0], tracklets[run[-1]].tail[-1]) for run in runs)
 
 
-def _admit(presences: Sequence[Presence], most: int) -> list[Presence]:
-    """Trim presences so that no frame has more than `most`, and return them in order of first frame.
+def _admit(presences: Sequence[Presence], max_objects: int) -> list[Presence]:
+    """Trim presences so that no frame has more than `max_objects`, and return them in order of first frame.
 
     The most salient go first, each for its longest range with room. One that would keep less than a quarter
     of its frames is dropped as a false positive.
@@ -107,7 +109,9 @@ def _admit(presences: Sequence[Presence], most: int) -> list[Presence]:
     admitted = []
     for presence in sorted(presences, key=saliency, reverse=True):
         first, stop = presence.first_frame, presence.last_frame + 1
-        full_frames = np.array([first - 1, *(first + np.flatnonzero(present[first:stop] >= most)), stop])
+        full_frames = np.array(
+            [first - 1, *(first + np.flatnonzero(present[first:stop] >= max_objects)), stop]
+        )
         widest = np.diff(full_frames).argmax()
         start, end = full_frames[widest] + 1, full_frames[widest + 1]
         if 4 * (end - start) >= presence.length:

@@ -83,7 +83,9 @@ class LinkScorer:
         self._stops = _Endpoints.of([features.tail[::-1] for features in all_features])
         self._by_stop = np.argsort(self._stops.time, kind="stable")
         self._stop_times = self._stops.time[self._by_stop]
-        self._class_vectors = np.array([histogram_vector(features.detected) for features in all_features])
+        self._class_vectors = np.array(
+            [histogram_vector(features.detector_scores) for features in all_features]
+        )
         self._embeddings = np.array([appearance_vector(features) for features in all_features])
         self._distractor_similarity = self._max_distractor_similarity()
 
@@ -170,7 +172,7 @@ def appearance_vector(features: TrackletFeatures) -> NDArray[np.float32]:
 
     The dot product of two is the weighted mean of their colour similarity and their embedding similarity.
     """
-    embedding = features.appearance / np.linalg.norm(features.appearance)
+    embedding = features.embedding / np.linalg.norm(features.embedding)
     colours = histogram_vector(features.colours)
     parts = _COLOUR_WEIGHT**0.5 * colours, (1 - _COLOUR_WEIGHT) ** 0.5 * embedding
     return np.concatenate(parts, dtype=np.float32)

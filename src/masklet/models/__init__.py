@@ -1,23 +1,42 @@
-"""The pretrained networks, as NumPy functions that run compiled on a CPU or through PyTorch on a GPU."""
+"""The interfaces of the models, and the pretrained networks that implement them.
 
-from masklet.models.crops import Classifier, Embedder
-from masklet.models.detector import Detector
-from masklet.models.memory import Glance, Memory, Reading
+A network is a NumPy function, which runs through OpenVINO on a CPU and through PyTorch on a GPU.
+"""
+
+from masklet.models.classifier import ImageNetClassifier
+from masklet.models.detector import TransformersDetector
+from masklet.models.protocols import (
+    BatchDetector,
+    Classifier,
+    Detector,
+    Embedder,
+    ImageEmbedding,
+    MaskCandidate,
+    MaskLogits,
+    Segmenter,
+    VideoEmbedding,
+    VideoSegmenter,
+)
+from masklet.models.reid import ReidEmbedder
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.devices import choose_device
-from masklet.models.segmenter import Segmenter, View
-from masklet.structures.detections import Detections
+from masklet.models.sam2 import Sam2
 
 __all__ = [
+    "BatchDetector",
     "Checkpoint",
     "Classifier",
-    "Detections",
     "Detector",
     "Embedder",
-    "Glance",
-    "Memory",
-    "Reading",
+    "ImageEmbedding",
+    "ImageNetClassifier",
+    "MaskCandidate",
+    "MaskLogits",
+    "ReidEmbedder",
+    "Sam2",
     "Segmenter",
-    "View",
+    "TransformersDetector",
+    "VideoEmbedding",
+    "VideoSegmenter",
     "choose_device",
 ]

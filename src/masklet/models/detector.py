@@ -1,78 +1,172 @@
-"""Finding boxes, with any detection checkpoint of transformers."""
+"""Object detection with any detection checkpoint of transformers, DETR by default."""
 
-import math
+import os
 from collections.abc import Sequence
-from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from masklet.errors import MaskletError
-from masklet.models.runtime import backends
+from masklet.models.runtime.backends import Network, cached_metadata
 from masklet.models.runtime.checkpoints import Checkpoint
+from masklet.models.runtime.graphs import GraphSpec, Int8Layers
 from masklet.models.runtime.precision import probe_images
+from masklet.settings import DEFAULT_DETECTOR
 from masklet.structures.arrays import FloatArray
 from masklet.structures.detections import Detections
 from masklet.structures.images import RgbImage, network_shape, resize
+from masklet.utils.files import PathLike
 
-# The probability from which a speck is believable, and anything larger. A softmax head is
-# far surer of itself than a sigmoid one, and DETR's sees people in any blur smaller than its stride.
-_BELIEVABLE_SOFTMAX, _BELIEVABLE_SIGMOID = (0.9, 0.7), (0.5, 0.4)
-_SOFTMAX_HEADS = ("detr", "table-transformer", "yolos")
-_SPECK_PIXELS = 32
+if TYPE_CHECKING:
+    from masklet.models.modules.detector import DetectorModule
+
+
+class _Thresholds(NamedTuple):
+    """The raw probabilities that score calibration maps to a confidence of 0.5."""
+
+    tiny: float
+    other: float
+
+
+# A softmax head is far surer of itself than a sigmoid one, and DETR's sees people in any blur that is
+# smaller than its stride.
+_SOFTMAX_THRESHOLDS = _Thresholds(tiny=0.9, other=0.7)
+_SIGMOID_THRESHOLDS = _Thresholds(tiny=0.5, other=0.4)
+_TINY_PIXELS = 32  # the longer side of a tiny box, as the network sees it
+_GPU_BATCH_SIZE = 8
+_COMPARED_QUERIES = 5
 # The architectures that compute their position embeddings and anchors for any input size.
-_RESIZABLE = (*_SOFTMAX_HEADS, "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine")
+_RESIZABLE = (
+    *("detr", "table-transformer", "yolos", "conditional_detr", "deformable_detr"),
+    *("rt_detr", "rt_detr_v2", "d_fine"),
+)
 
 
-class Detector:
-    """Finds boxes in frames that are resized to a short side of `size` pixels.
+class DetectorCard(NamedTuple):
+    """What must be known of a detector's checkpoint without loading PyTorch."""
 
-    A checkpoint whose processor has a fixed input size keeps that size, unless `rescale` is set.
+    architecture: str
+    labels: list[str]
+    fixed_shape: list[int] | None
+    """The height and width that its processor insists on, if any."""
+    softmax: bool
+    """Whether its head is a softmax with a class for no object, rather than a sigmoid."""
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "DetectorCard":
+        return cls(**cached_metadata(checkpoint, _describe))
+
+
+class TransformersDetector:
+    """A `Detector` that runs a checkpoint of transformers.
+
+    Its confidences are calibrated, so that 0.5 means the same for softmax and sigmoid heads.
+
+    Args:
+        name: A name on the Hugging Face hub, or a folder.
+        size: The short side, in pixels, at which the network sees an image.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`.
+        rescale: Whether `size` also applies to a checkpoint whose processor has a fixed input size.
     """
 
-    def __init__(self, name: str, size: int, device: str, rescale: bool = False) -> None:
-        checkpoint = Checkpoint(name, "detector")
+    def __init__(
+        self, name: PathLike = DEFAULT_DETECTOR, size: int = 448, device: str = "cpu", rescale: bool = False
+    ) -> None:
+        checkpoint = Checkpoint(os.fspath(name), "detector")
+        card = DetectorCard.of(checkpoint)
+        self._network = Network(checkpoint, load_module, device)
         self._size = size
-        self._fixed_shape = own_shape = checkpoint.card["size"]
-        if own_shape and rescale and size != min(own_shape):
-            if checkpoint.card["architecture"] not in _RESIZABLE:
-                raise MaskletError(
-                    f"`size` cannot be used with the detector {name}, "
-                    f"which takes only {own_shape[1]}x{own_shape[0]} pixels"
-                )
-            self._fixed_shape = [32 * round(side * size / min(own_shape) / 32) for side in own_shape]
-        self.rescaled: bool = self._fixed_shape != own_shape
+        self._fixed_shape = _rescaled_shape(card, size, checkpoint.name) if rescale else card.fixed_shape
+        self._thresholds = _SOFTMAX_THRESHOLDS if card.softmax else _SIGMOID_THRESHOLDS
+        self.labels = card.labels
+        self.batch_size = 1 if device == "cpu" else _GPU_BATCH_SIZE
+        self.identity = f"{checkpoint.identity} at {self._fixed_shape or size}"
+        self.rescaled = self._fixed_shape != card.fixed_shape
         """Whether it runs at another size than the one that its checkpoint fixes."""
-        self._graph = cache(
-            lambda shape: backends.load_graph(checkpoint, "Detect", [probe_images(*shape)], device)
-        )
-        self.batch_size = 1 if device == "cpu" else 8
-        self.labels: list[str] = checkpoint.card["labels"]
-        self.capacity = math.inf
-        """How many boxes it can give for a frame. It is known after the first."""
-        softmax = checkpoint.card["architecture"] in _SOFTMAX_HEADS
-        self._believable = _BELIEVABLE_SOFTMAX if softmax else _BELIEVABLE_SIGMOID
 
-    def __call__(self, images: Sequence[RgbImage]) -> list[Detections]:
-        """The pictures have one size. `batch_size` of them keep the device busy."""
+    def __call__(self, image: RgbImage) -> Detections:
+        """Return a detection for each of the network's queries."""
+        return self.detect_batch([image])[0]
+
+    def detect_batch(self, images: Sequence[RgbImage]) -> list[Detections]:
+        """Detect the objects in each of some images of one size."""
         height, width = images[0].shape[:2]
         shape = self.input_shape(height, width)
-        outputs = self._graph(shape)(np.stack([resize(image, *shape) for image in images]))
-        self.capacity = outputs[0].shape[1]
-        return [self._read(output, height, width) for output in zip(*outputs, strict=True)]
-
-    def _read(self, output: Sequence[FloatArray], height: int, width: int) -> Detections:
-        confidences, scores, boxes = output
-        corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-        corners = corners.clip(0, 1) * np.array([width, height, width, height], np.float32)
-        specks = (boxes[:, 2:] * self.input_shape(height, width)[::-1]).max(1) < _SPECK_PIXELS
-        even = np.where(specks, *self._believable).astype(np.float32)
-        confidences = 0.5 + 0.5 * (confidences - even) / np.where(confidences < even, even, 1 - even)
-        found = Detections(corners, confidences.clip(0, 1), scores[:, : len(self.labels)])
-        found = found[(corners[:, 2:] - corners[:, :2]).min(1) >= 1]
-        return found[np.argsort(-found.confidences, kind="stable")]
+        graph = self._network.graph(DETECT, shape, lambda: [probe_images(*shape)])
+        outputs = graph(np.stack([resize(image, *shape) for image in images]))
+        return [self._decode(output, height, width) for output in zip(*outputs, strict=True)]
 
     def input_shape(self, height: int, width: int) -> tuple[int, int]:
-        """The (height, width) at which the network sees a frame of the given size."""
-        if fixed := self._fixed_shape:
-            return fixed[0], fixed[1]
+        """Return the (height, width) at which the network sees an image of the given size."""
+        if self._fixed_shape:
+            return self._fixed_shape[0], self._fixed_shape[1]
         return network_shape(height, width, self._size)
+
+    def _decode(self, output: Sequence[FloatArray], height: int, width: int) -> Detections:
+        probabilities, class_scores, boxes = output
+        centres, sizes = boxes[:, :2], boxes[:, 2:]
+        corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
+        corners = corners.clip(0, 1) * np.array([width, height, width, height], np.float32)
+        is_tiny = (sizes * self.input_shape(height, width)[::-1]).max(axis=1) < _TINY_PIXELS
+        thresholds = np.where(is_tiny, self._thresholds.tiny, self._thresholds.other).astype(np.float32)
+        confidences = _calibrate_scores(probabilities, thresholds)
+        return Detections(corners, confidences, class_scores[:, : len(self.labels)], capacity=len(boxes))
+
+
+def _calibrate_scores(probabilities: FloatArray, thresholds: FloatArray) -> FloatArray:
+    """Map probabilities piecewise linearly, so that 0 and 1 stay and each one's threshold becomes 0.5."""
+    ranges = np.where(probabilities < thresholds, thresholds, 1 - thresholds)
+    return (0.5 + 0.5 * (probabilities - thresholds) / ranges).clip(0, 1)
+
+
+def _rescaled_shape(card: DetectorCard, size: int, name: str) -> list[int] | None:
+    """Scale a checkpoint's fixed input shape, if it has one, to a short side of about `size`."""
+    if not card.fixed_shape or size == min(card.fixed_shape):
+        return card.fixed_shape
+    if card.architecture not in _RESIZABLE:
+        height, width = card.fixed_shape
+        raise MaskletError(
+            f"`size` cannot be used with the detector {name}, which takes only {width}x{height} pixels"
+        )
+    return [32 * round(side * size / min(card.fixed_shape) / 32) for side in card.fixed_shape]
+
+
+def load_module(folder: Path) -> "DetectorModule":
+    """Import PyTorch, and load the module of a checkpoint's folder."""
+    from masklet.models.modules.detector import DetectorModule
+
+    return DetectorModule(folder)
+
+
+def _describe(folder: Path) -> dict[str, Any]:
+    return load_module(folder).eval().describe()
+
+
+def _match_queries(
+    outputs: Sequence[NDArray[Any]], reference: Sequence[NDArray[Any]]
+) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
+    """Pair the most confident queries of each side with the nearest query of the other.
+
+    A detector's output is a set, and rounding may hand an object to another query. Boxes are weighted by
+    confidence, since those of queries that found nothing are noise.
+    Both arguments are confidences (1, n), scores (1, n, labels) and boxes (1, n, 4).
+    """
+    outputs, reference = (
+        [confidences, scores, confidences[..., None] * boxes]
+        for confidences, scores, boxes in (outputs, reference)
+    )
+    ours, theirs = (np.column_stack([output[0] for output in side]) for side in (outputs, reference))
+    our_best, their_best = (np.argsort(-rows[:, 0])[:_COMPARED_QUERIES] for rows in (ours, theirs))
+    our_matches = [np.linalg.norm(ours - theirs[query], axis=1).argmin() for query in their_best]
+    their_matches = [np.linalg.norm(theirs - ours[query], axis=1).argmin() for query in our_best]
+    return (
+        [output[0, [*our_best, *our_matches]] for output in outputs],
+        [output[0, [*their_matches, *their_best]] for output in reference],
+    )
+
+
+DETECT = GraphSpec(
+    "detect", int8_layers=Int8Layers.CONVOLUTIONS, int8_backbone=DEFAULT_DETECTOR, align=_match_queries
+)

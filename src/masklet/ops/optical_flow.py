@@ -35,7 +35,7 @@ def thumbnail(image: RgbImage, pixels: int) -> RgbImage:
     return resize(intermediate, height, width)
 
 
-def difference(image: RgbImage, other: RgbImage) -> FloatArray:
+def photometric_error(image: RgbImage, other: RgbImage) -> FloatArray:
     """Return the photometric error, (height, width) float32: the mean absolute difference over 3×3 pixels."""
     mean = cv2.transform(cv2.absdiff(image, other), _CHANNEL_MEAN)
     return np.asarray(cv2.blur(mean.astype(np.float32), (3, 3)), np.float32)

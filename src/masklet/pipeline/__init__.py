@@ -1,4 +1,4 @@
-"""Driving a method over videos: windows, summaries, links and the store; streams, collections, redaction."""
+"""Running a tracker over videos: one at a time, as a stream, or many on a cluster."""
 
 from masklet.pipeline.batch import Outcome, run_all
 from masklet.pipeline.pipeline import Pipeline, run, stream

@@ -1,108 +1,136 @@
 """What a run from the user's boxes adds: a pass backwards from them, and tracks that need no linking."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice, pairwise, permutations
 
-import numpy as np
-
 from masklet.errors import MaskletError
-from masklet.models import Memory
-from masklet.pipeline.stages import Reader, Stages
+from masklet.models import VideoSegmenter
+from masklet.pipeline.session import RunSession
+from masklet.pipeline.stages import Stages
 from masklet.settings import BoxPrompt
 from masklet.store import Store
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
-from masklet.structures.images import square_pixel_shape
 from masklet.structures.masks import Rle
 from masklet.structures.tracks import Track
-from masklet.trackers.staged.box_tracker import SAME_THING, BoxTracker
+from masklet.trackers.boxes import DUPLICATE_IOU, BoxTracker
 from masklet.utils.progress import Progress, frame_counter
-from masklet.video import DiskFrameCache, Video
+from masklet.video import DiskFrameCache
+
+_WINDOW_FRAMES = 12
 
 
 class BoxStages(Stages):
-    window_frames = 12
+    """Follows each prompt's object both ways in time. Those with a wanted label become tracks."""
 
     def __init__(
-        self, memory: Memory, prompts: Sequence[BoxPrompt], classes: Sequence[str], kept: Collection[str]
+        self,
+        segmenter: VideoSegmenter,
+        prompts: Sequence[BoxPrompt],
+        num_memories: int,
+        wanted_classes: Collection[str],
     ) -> None:
-        super().__init__(BoxTracker(memory, prompts), classes)
-        self._memory, self._prompts, self._kept = memory, prompts, kept
+        tracker = BoxTracker(segmenter, prompts, num_memories)
+        super().__init__(tracker, tracker.labels, _WINDOW_FRAMES)
+        self._prompts = prompts
+        self._wanted_classes = wanted_classes
 
-    def frames(self, video: Video, read: Reader, first: int) -> Iterator[DecodedFrame]:
-        """Those up to the last prompt's are set aside, and a resumed run must see the same copies of them."""
-        if video.live_source:
+    def decode(self, session: RunSession, progress: Progress | None) -> Iterator[DecodedFrame]:
+        """Set the frames up to the last prompt's aside, and track backwards through them first.
+
+        The forward pass reads the same copies, so that a resumed run sees what an unbroken one does.
+        """
+        name = session.video.name
+        if session.video.live_source:
             raise MaskletError(
                 "a box needs a recorded video: nobody can draw one on a frame that is yet to come"
             )
-        opening = next(frames := read(0))
-        placed = [_placed(prompt, opening, video.name) for prompt in self._prompts]
-        self._lead_up = DiskFrameCache(islice(chain([opening], frames), (last := max(placed).frame) + 1))
-        if len(self._lead_up) <= last:
-            end = self._lead_up[-1].number
-            raise MaskletError(
-                f"the box {max(self._prompts)} is past the end of {video.name}, whose last frame is {end}"
-            )
-        self._prompts, self.method = placed, BoxTracker(self._memory, placed)
-        return chain(self._lead_up, frames)
+        frames = session.decode(from_the_start=True)
+        first = next(frames)
+        for prompt in self._prompts:
+            _check_prompt(prompt, first, name)
+        last_prompt = max(self._prompts)
+        count = last_prompt.frame - (first.number or 0) + 1
+        lead_up = DiskFrameCache(islice(chain([first], frames), count))
+        if len(lead_up) < count:
+            end = lead_up[-1].number
+            raise MaskletError(f"the box {last_prompt} is past the end of {name}, whose last frame is {end}")
+        session.begin(first, self.classes)
+        if count > 1:
+            self._track_backwards(lead_up, session.store, progress)
+        return chain(lead_up, frames)
 
-    def begin(self, store: Store, progress: Progress | None) -> None:
+    def _track_backwards(self, frames: DiskFrameCache, store: Store, progress: Progress | None) -> None:
         """Store each object's masks before its prompt's frame, from wherever a killed run stopped."""
-        frames, prompts = self._lead_up, self._prompts
-        stop, state = store.meta.get("traced", (len(frames) if len(frames) > 1 else 0, None))
+        prompt_indices = self._prompt_indices(frames[0].number or 0)
+        stop, state = store.meta.get("traced", (len(frames), None))
         advance = frame_counter(progress, "tracing back", len(frames), len(frames) - stop)
-        while stop:
+        while stop > 0:
             start = max(stop - self.window_frames, 0)
-            window = Window(
-                [frames[index].with_square_pixels() for index in reversed(range(start, stop))], 0, None
-            )
-            tracklets, state = self.method.track(window, state, advance)
-            earlier = {
-                n: [s for s in observations if s.frame < prompts[n].frame]
-                for n, observations in tracklets.items()
+            backwards = [frames[index].with_square_pixels() for index in reversed(range(start, stop))]
+            tracklets, state = self.tracker.track(Window(backwards, 0, None), state, advance)
+            before_prompts = {
+                id: [each for each in observations if each.frame < prompt_indices[id]]
+                for id, observations in tracklets.items()
             }
-            store.add_masks(earlier, traced=(stop := start, state if start else None))
+            store.add_masks(before_prompts, traced=(start, state if start else None))
+            stop = start
 
-    def tracks(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
-        """Ids count from 1 in the order of the boxes. The user has named them, so nothing is in doubt."""
-        labels = {n: prompt.label for n, prompt in enumerate(self._prompts) if prompt.label in self._kept}
-        tracks = [Track(n + 1, label, 1.0, 0, 0, 0, {label: 1.0}, {}) for n, label in labels.items()]
-        astray, spans = _astray(self._prompts, store), []
-        for n in labels:
-            walls = pairwise([-1, *sorted(astray[n]), store.num_frames])
-            spans += [Span(n + 1, n, wall + 1, after - 1, None) for wall, after in walls if wall + 1 < after]
+    def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
+        """Make a track of each box, with ids from 1 in their order. The user has labelled them."""
+        hijacked = _hijacked_frames(self._prompt_indices(store.first_number), store)
+        tracks, spans = [], []
+        for tracklet, prompt in enumerate(self._prompts):
+            if prompt.label in self._wanted_classes:
+                id = tracklet + 1
+                tracks.append(Track(id, prompt.label, 1.0, 0, 0, 0, {prompt.label: 1.0}, {}))
+                for gap, next_gap in pairwise([-1, *sorted(hijacked[tracklet]), store.num_frames]):
+                    if gap + 1 < next_gap:
+                        spans.append(Span(id, tracklet, gap + 1, next_gap - 1, None))
         return tracks, spans
 
+    def _prompt_indices(self, first_number: int) -> list[int]:
+        """Return the index of each prompt's frame, given the first tracked frame's number in the source."""
+        return [prompt.frame - first_number for prompt in self._prompts]
 
-def _placed(prompt: BoxPrompt, opening: DecodedFrame, name: str) -> BoxPrompt:
-    """From the source's frame numbers and pixels to those that the method sees."""
-    (height, width), (x0, y0, x1, y1) = opening.image.shape[:2], prompt.box
+
+def _check_prompt(prompt: BoxPrompt, first: DecodedFrame, name: str) -> None:
+    """Raise `MaskletError` if a box lies mostly outside the frame, or before the first frame."""
+    height, width = first.image.shape[:2]
+    x0, y0, x1, y1 = prompt.box
     if min(x1, width) - max(x0, 0) < (x1 - x0) / 2 or min(y1, height) - max(y0, 0) < (y1 - y0) / 2:
         raise MaskletError(f"the box {prompt} lies outside the frames of {name}, which are {width}×{height}")
-    if (frame := prompt.frame - (opening.number or 0)) < 0:
-        raise MaskletError(f"the box {prompt} lies before `start`, which is at frame {opening.number}")
-    stretch = np.divide(square_pixel_shape((height, width), opening.pixel_aspect), (height, width))[::-1]
-    return BoxPrompt(frame, tuple((np.tile(stretch, 2) * prompt.box).tolist()), prompt.label)
+    if prompt.frame < (first.number or 0):
+        raise MaskletError(f"the box {prompt} lies before `start`, which is at frame {first.number}")
 
 
-def _astray(prompts: Sequence[BoxPrompt], store: Store) -> list[set[int]]:
-    """For each object, the frames in which it sits on another that was followed in the other direction.
+def _hijacked_frames(prompt_indices: Sequence[int], store: Store) -> list[set[int]]:
+    """Return, for each object, the frames in which it sits on another that was followed the other way.
 
-    Neither pass could see the clash. The one that had to jump to get there is the one that is wrong.
+    Neither pass could see the clash. The object that had to jump to get there is the one that is wrong.
     """
-    masks, astray = defaultdict[int | None, dict[int, Rle]](dict), [set[int]() for _ in prompts]
-    for row in store.rows(min(prompts).frame, max(prompts).frame + 1):
+    masks = defaultdict[int | None, dict[int, Rle]](dict)
+    for row in store.rows(min(prompt_indices), max(prompt_indices) + 1):
         masks[row.track][row.frame] = row.mask
-    for (a, early), (b, late) in permutations(enumerate(prompts), 2):
-        ahead, back = masks[a], masks[b]
-        between = range(early.frame, late.frame + 1) if early.frame < late.frame else ()
-        clashes = {n for n in between if n in ahead and ahead[n].iou(back.get(n)) >= SAME_THING}
-        for clash, run in groupby(between, clashes.__contains__):
-            if clash:
-                first, last = (frames := list(run))[0], frames[-1]
-                forwards = 1 if first == early.frame else ahead[first].iou(ahead.get(first - 1))
-                backwards = 1 if last == late.frame else back[last].iou(back.get(last + 1))
-                loser = a if forwards < backwards else b
-                astray[loser] |= set(frames) - {prompts[loser].frame}
-    return astray
+    hijacked: list[set[int]] = [set() for _ in prompt_indices]
+    for (early, start), (late, end) in permutations(enumerate(prompt_indices), 2):
+        if start >= end:
+            continue
+        forwards, backwards = masks[early], masks[late]
+        for run in _clashes(forwards, backwards, range(start, end + 1)):
+            first, last = run[0], run[-1]
+            forward_continuity = 1 if first == start else forwards[first].iou(forwards.get(first - 1))
+            backward_continuity = 1 if last == end else backwards[last].iou(backwards.get(last + 1))
+            loser = early if forward_continuity < backward_continuity else late
+            hijacked[loser] |= set(run) - {prompt_indices[loser]}
+    return hijacked
+
+
+def _clashes(masks: Mapping[int, Rle], others: Mapping[int, Rle], frames: range) -> Iterator[list[int]]:
+    """Yield each run of consecutive frames in which two objects have nearly the same mask."""
+
+    def is_clash(frame: int) -> bool:
+        return frame in masks and masks[frame].iou(others.get(frame)) >= DUPLICATE_IOU
+
+    return (list(run) for clashing, run in groupby(frames, is_clash) if clashing)

@@ -1,200 +1,203 @@
-"""`Pipeline` and `run`."""
+"""The pipeline: decode, window, track, describe, store, link."""
 
 import logging
-import os
-from dataclasses import asdict, replace
-from functools import cached_property
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from masklet.errors import MaskletError, file_errors_explained
-from masklet.linking.feature_extractor import FeatureExtractor
-from masklet.models import Checkpoint, Classifier, Detector, Embedder, Memory, Segmenter, choose_device
-from masklet.pipeline.box_stages import BoxStages
-from masklet.pipeline.session import RunSession
-from masklet.pipeline.stages import LinkingStages, Stages
-from masklet.pipeline.streaming import Stream
-from masklet.results import result_folder
-from masklet.settings import NETWORKS, PRESETS, Options, Settings
-from masklet.structures.tracks import Tracks
-from masklet.trackers.hevis import Config, HevisTracker
-from masklet.trackers.protocol import Tracker
-from masklet.trackers.staged import StagedTracker
+from masklet.models import choose_device
+from masklet.pipeline.components import Components
+from masklet.pipeline.session import ReusePolicy, RunSession
+from masklet.pipeline.stages import Stages
+from masklet.pipeline.streaming import ProvisionalLinker, Stream
+from masklet.settings import BoxLike, Settings
+from masklet.structures.frames import Window
+from masklet.structures.tracks import Frame, Tracks
+from masklet.utils.files import PathLike
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import Source, open_video
-from masklet.vocabulary import Vocabulary, class_names, find_class
+from masklet.video.shots import WINDOW_FRAMES
 
 log = logging.getLogger(__name__)
 
-_OVER_CONFIG = ("size", "sampling", "multi_scale")  # the settings that override a model's own
+_STREAMED_WINDOW_FRAMES = 12  # for a caller's own frames, which don't say when to stop waiting
 
 
-def run(
-    source: Source,
-    output: str | os.PathLike[str] | None = None,
-    *,
-    name: str | None = None,
-    overlay: bool = True,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-    device: str = "auto",
-    **settings: Unpack[Options],
-) -> Tracks:
-    """Find every object in a video. See `Pipeline.run` for the arguments, and `Settings` for the rest."""
-    pipeline = Pipeline(device=device, **settings)
-    return pipeline.run(source, output, name=name, overlay=overlay, overwrite=overwrite, progress=progress)
+def process_video(
+    session: RunSession, stages: Stages, progress: Progress | None = None, endless: bool = False
+) -> Generator[Window]:
+    """Decode, window, track, describe, store and link a video. Yield each window once it is stored."""
+    with session.salvaging(stages.link, endless):
+        frames = stages.decode(session, progress)
+        state = session.store.meta.get("state")
+        advance = frame_counter(progress, "tracking", session.video.num_frames_hint, session.frames_done)
+        for window in session.split_into_windows(frames, stages.window_frames):
+            tracklets, state = stages.track(window, state, advance)
+            features = stages.describe(window, tracklets, session.store)
+            session.store_window(window, tracklets, features, state)
+            yield window
+    tracks, spans = stages.link(session.store)
+    session.finish(tracks, spans)
 
 
-def stream(
-    source: Source,
-    output: str | os.PathLike[str] | None = None,
-    *,
-    name: str | None = None,
-    overwrite: bool = False,
-    device: str = "auto",
-    **settings: Unpack[Options],
-) -> Stream:
-    """As `run`, but iterating gives each frame's objects soon after the frame, with provisional ids."""
-    return Pipeline(device=device, **settings).stream(source, output, name=name, overwrite=overwrite)
+def process_whole_video(session: RunSession, stages: Stages, progress: Progress | None) -> None:
+    """Run `process_video` to its end, which for a live source is Ctrl-C."""
+    try:
+        for _ in process_video(session, stages, progress):
+            pass
+    except KeyboardInterrupt:
+        if not (session.video.live_source and session.is_finished):
+            raise
 
 
 class Pipeline:
-    """The networks, loaded once for any number of videos. No video's result depends on another's."""
+    """The models and the tracker, loaded once for many videos. No video's result depends on another's.
 
-    def __init__(self, *, device: str = "auto", **settings: Unpack[Options]) -> None:
-        self.settings = Settings(**settings)
+    Args:
+        settings: All the settings as one object, which a type checker can check.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        **options: Any fields of `Settings`, such as `preset="fast"` or `detector=my_detector`.
+    """
+
+    def __init__(self, settings: Settings | None = None, /, *, device: str = "auto", **options: Any) -> None:
+        self.settings = replace(settings or Settings(), **options)
         self.device = choose_device(device)
-        self._preset = PRESETS[self.settings.preset]
-        self._size = self.settings.size or self._preset.size
-        self._prompts = self.settings.prompts
+        self.components = Components(self.settings, self.device)
 
     @file_errors_explained()
     def load(self) -> None:
         """Check the settings and fetch the networks now, rather than at the first video."""
-        _ = self.record, self._plan()
+        self.components.record(self.settings)
+        self.components.stages(self.settings, WINDOW_FRAMES)
 
     @file_errors_explained()
     def run(
         self,
         source: Source,
-        output: str | os.PathLike[str] | None = None,
+        output: PathLike | None = None,
         *,
         name: str | None = None,
+        boxes: Sequence[BoxLike] | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        fps: float | None = None,
         overlay: bool = True,
         overwrite: bool = False,
         progress: Progress | None = None,
     ) -> Tracks:
-        """Track a video file, a folder of frames, a stream's URL, `camera:N`, or any iterable of RGB frames.
+        """Find every object in a video, with its masks, a lasting id and a class.
 
-        With `output`, the result is kept in `output/name`. One that is there already is returned or
-        resumed if it has the same video and settings, and otherwise refused unless `overwrite` is set.
-        The overlay is a second pass, so what can be read only once gets none. Ctrl-C ends a live source.
+        Args:
+            source: A video file, a folder of frames, a stream's URL, `camera:N`, or any iterable of RGB
+                frames. Ctrl-C ends a live source.
+            output: The result is kept in `output/name`, or else in a temporary file. One that is there
+                is returned or resumed if it has the same video and settings, and otherwise refused.
+            name: The name of the result's folder. By default it is the video's.
+            boxes: Boxes to follow in this video, in place of the pipeline's.
+            start: The second at which to begin, in place of the pipeline's.
+            end: The second before which to stop, in place of the pipeline's.
+            fps: This video's frame rate, in place of the pipeline's.
+            overlay: Whether to draw `overlay.mp4`. A source that can be read only once gets none.
+            overwrite: Whether to replace a result that is finished or different.
+            progress: Called after each frame with the stage, the frames done and the frames expected.
+
+        Raises:
+            MaskletError: If anything is wrong that you can put right, a video that breaks off included.
         """
-        with self._recording(source, output, name, overwrite) as recording:
-            video, folder = recording.video, recording.folder
-            if recording.finished:
-                log.info("%s is finished already, with these settings", folder)
+        settings = self.settings.for_video(boxes=boxes, start=start, end=end, fps=fps)
+        policy = ReusePolicy(skip=not overwrite, resume=True, replace=overwrite)
+        with self._session(source, output, name, settings, policy) as session:
+            if session.is_finished:
+                log.info("%s is finished already, with these settings", session.folder)
             else:
-                recording.complete(self._plan(), progress)
-            store = recording.store
-            if not video.location.items() <= store.meta.items():  # the video has moved
-                store.update(**video.location)
-            tracks = store.tracks()
-            if folder:
-                result_folder.write_tables(folder, tracks)
-            if folder and overlay and video.repeatable:
-                result_folder.write_overlay(
-                    folder, store, tracks, video, frame_counter(progress, "drawing", tracks.video.num_frames)
-                )
-        if damage := store.meta["damage"]:
-            raise MaskletError(damage + (f"; {folder} holds the tracks up to there" if folder else ""))
-        if missing := [c for c in self._classes or () if all(track.label != c for track in tracks)]:
-            log.warning("%s: found no %s", video.name, " and no ".join(missing))
+                process_whole_video(session, self.components.stages(settings, WINDOW_FRAMES), progress)
+            tracks = session.write_outputs(overlay, progress)
+        if damage := session.store.meta["damage"]:
+            raise MaskletError(
+                f"{damage}; {session.folder} holds the tracks up to there" if output else damage
+            )
+        found = {track.label for track in tracks}
+        if missing := [label for label in self.components.wanted_classes(settings) if label not in found]:
+            log.warning("%s: found no %s", session.video.name, " and no ".join(missing))
         return tracks
 
     @file_errors_explained()
     def stream(
         self,
         source: Source,
-        output: str | os.PathLike[str] | None = None,
+        output: PathLike | None = None,
         *,
         name: str | None = None,
+        boxes: Sequence[BoxLike] | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        fps: float | None = None,
         overwrite: bool = False,
     ) -> Stream:
-        return Stream(self._recording(source, output, name, overwrite), self._plan, self.settings.remember)
+        """Track as `run` does, but give each frame's objects soon after the frame, with provisional ids."""
+        settings = self.settings.for_video(boxes=boxes, start=start, end=end, fps=fps)
+        policy = ReusePolicy(skip=False, resume=False, replace=overwrite)
+        session = self._session(source, output, name, settings, policy)
+        return Stream(session, self._stream_frames(session, settings))
 
-    def _recording(
-        self, source: Source, output: str | os.PathLike[str] | None, name: str | None, overwrite: bool
+    def _stream_frames(self, session: RunSession, settings: Settings) -> Generator[Frame]:
+        video = session.video
+        is_callers_own = not (video.path or video.live_source)
+        with session:
+            stages = self.components.stages(
+                settings, _STREAMED_WINDOW_FRAMES if is_callers_own else WINDOW_FRAMES
+            )
+            linker = ProvisionalLinker(stages, settings.remember)
+            try:
+                with closing(process_video(session, stages, endless=not video.live_source)) as windows:
+                    for window in windows:
+                        yield from linker.frames(window, session.store, video.name)
+            finally:
+                if session.is_finished:
+                    session.write_outputs(overlay=False)
+            if damage := session.store.meta["damage"]:
+                raise MaskletError(damage)
+
+    def _session(
+        self,
+        source: Source,
+        output: PathLike | None,
+        name: str | None,
+        settings: Settings,
+        policy: ReusePolicy,
     ) -> RunSession:
-        video = open_video(source, name, self.settings.fps, self.settings.start, self.settings.end)
-        return RunSession(video, None if output is None else Path(output, video.name), self.record, overwrite)
+        video = open_video(source, name, settings.fps, settings.start, settings.end)
+        folder = None if output is None else Path(output, video.name)
+        return RunSession(video, folder, self.components.record(settings), policy)
 
-    def _plan(self) -> Stages:
-        kept = self._classes or self.vocabulary.classes
-        if self._prompts:
-            return BoxStages(self._memory, self._prompts, self.vocabulary.classes, kept)
-        return LinkingStages(self.method, self._describer, kept, self.settings)
 
-    @cached_property
-    def method(self) -> Tracker:
-        if self.settings.model is not None:
-            return HevisTracker.load(Path(self.settings.model), self._model, self.device)
-        return StagedTracker(self.detector, self.segmenter, self._preset)
+def run(
+    source: Source,
+    output: PathLike | None = None,
+    *,
+    name: str | None = None,
+    overlay: bool = True,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> Tracks:
+    """Find every object in one video. See `Pipeline.run` for the arguments, and `Settings` for the rest."""
+    pipeline = Pipeline(device=device, **settings)
+    return pipeline.run(source, output, name=name, overlay=overlay, overwrite=overwrite, progress=progress)
 
-    @cached_property
-    def _memory(self) -> Memory:
-        return Memory(os.fspath(self.settings.segmenter), self._size, self._preset.memories, self.device)
 
-    @cached_property
-    def _model(self) -> Config:
-        chosen = {name: getattr(self.settings, name) for name in _OVER_CONFIG}
-        config = Config.read(Path(self.settings.model or ""))
-        return replace(config, **{name: value for name, value in chosen.items() if value is not None})
-
-    @cached_property
-    def segmenter(self) -> Segmenter:
-        return Segmenter(os.fspath(self.settings.segmenter), self._preset.shapes(self._size), self.device)
-
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        if self._prompts:
-            return Vocabulary(None, [prompt.label for prompt in self._prompts], own=True)
-        if self.settings.model is not None:
-            return Vocabulary(None, self._model.classes, own=True)
-        return Vocabulary(self.settings.vocabulary, self.detector.labels)
-
-    @cached_property
-    def detector(self) -> Detector:
-        return self.load_detector(rescale=self.settings.size is not None)
-
-    def load_detector(self, rescale: bool) -> Detector:
-        """Load the detector. One with a fixed input size runs at the pipeline's size only if `rescale`."""
-        return Detector(os.fspath(self.settings.detector), self._size, self.device, rescale)
-
-    @cached_property
-    def _describer(self) -> FeatureExtractor:
-        embedder = Embedder(os.fspath(self.settings.reid), self.device)
-        if self.settings.model is not None:  # it knows its classes, and a crop costs as much as a frame
-            return FeatureExtractor(self.vocabulary, None, embedder, embed_every=24)
-        return FeatureExtractor(
-            self.vocabulary, Classifier(os.fspath(self.settings.classifier), self.device), embedder
-        )
-
-    @cached_property
-    def _classes(self) -> list[str] | None:
-        names = class_names(self.settings.classes)
-        return sorted({find_class(name, self.vocabulary.classes) for name in names}) or None
-
-    @cached_property
-    def record(self) -> dict[str, Any]:
-        """The settings, spelled so that two records are equal when they mean the same."""
-        record = asdict(self.settings) | {"classes": self._classes, "vocabulary": self.vocabulary.name}
-        record |= {"size": self._size, "boxes": list(map(str, self._prompts)) or None}
-        if self.settings.model is not None:
-            record |= {name: getattr(self._model, name) for name in _OVER_CONFIG}
-        if "detector" not in self.settings.inapplicable and self.detector.rescaled:
-            record["detector_rescaled"] = True  # `size` alone can't tell `size` 448 from the preset's 448
-        for role in NETWORKS:
-            if name := getattr(self.settings, role):
-                record[role] = Checkpoint(os.fspath(name), role).identity
-        return {name: value for name, value in record.items() if name not in self.settings.inapplicable}
+def stream(
+    source: Source,
+    output: PathLike | None = None,
+    *,
+    name: str | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    **settings: Any,
+) -> Stream:
+    """Track as `run` does, but give each frame's objects soon after the frame, with provisional ids."""
+    return Pipeline(device=device, **settings).stream(source, output, name=name, overwrite=overwrite)

@@ -9,7 +9,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from masklet.errors import MaskletError, first_line
-from masklet.utils.telemetry import quiet_ray, quiet_ray_commands
+from masklet.utils.telemetry import import_ray, import_ray_commands
 
 _CONNECT_SECONDS = 10
 
@@ -22,8 +22,8 @@ def run_node(join: str | None, port: int, ray_options: Sequence[str] = ()) -> No
     os.environ["RAY_AUTH_MODE"] = "token"
     if join:
         with connecting_to(join):  # tries the token, since ray start would end in a traceback
-            quiet_ray_commands().ensure_token_if_auth_enabled(create_token_if_missing=False)
-            quiet_ray()._raylet.GcsClient(address=join)
+            import_ray_commands().ensure_token_if_auth_enabled(create_token_if_missing=False)
+            import_ray()._raylet.GcsClient(address=join)
         _ray_command("start", "--block", f"--address={join}", *ray_options)
         return
     try:
@@ -39,7 +39,7 @@ def run_node(join: str | None, port: int, ray_options: Sequence[str] = ()) -> No
 
 
 def _ray_command(*arguments: str) -> None:
-    scripts = quiet_ray_commands()
+    scripts = import_ray_commands()
     try:
         with suppress(scripts.click.Abort):  # what Click makes of Ctrl-C
             scripts.cli.main(list(arguments), "ray", standalone_mode=False)
@@ -50,7 +50,7 @@ def _ray_command(*arguments: str) -> None:
 @contextmanager
 def connecting_to(address: str) -> Iterator[None]:
     """Check that something listens at `address`, and turn a failure to connect to it into one line."""
-    ray = quiet_ray()
+    ray = import_ray()
     try:
         if address != "auto":  # Ray itself would go on trying for many minutes
             place = urlsplit(address if "://" in address else f"//{address}")

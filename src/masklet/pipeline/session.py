@@ -1,172 +1,208 @@
-"""One video on its way into a store: a window at a time, by one run at a time, from wherever it stopped."""
+"""One video on its way into a store: by one run at a time, from wherever the last one stopped."""
 
 import hashlib
 import logging
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from masklet.errors import MaskletError
-from masklet.pipeline.stages import Stages
 from masklet.results import result_folder
 from masklet.store import Store
 from masklet.store.discovery import find_stores
+from masklet.store.metadata import Metadata
+from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.tracklets import TrackerState, Tracklets
+from masklet.structures.tracks import Track, Tracks
 from masklet.utils.prefetch import prefetch
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import Video, split_windows
-from masklet.video.shots import LEAD_IN
+from masklet.video.shots import LEAD_IN_FRAMES
 
 log = logging.getLogger(__name__)
 
-_ANY_TIME = dict.fromkeys(["start", "end"])
+Linker = Callable[[Store], tuple[list[Track], list[Span]]]
+"""Makes the tracks of all that a store holds."""
+
+
+class ReusePolicy(NamedTuple):
+    """What a session does with a result that is in its folder already."""
+
+    skip: bool
+    """Whether to keep a finished result of the same video and settings."""
+    resume: bool
+    """Whether to go on with an unfinished one."""
+    replace: bool
+    """Whether to replace any other result, rather than refuse it."""
 
 
 class RunSession:
-    """Holds the folder's lock while it is entered. With no folder, the store is a temporary file."""
+    """A run's store, and its folder's lock while the session is entered.
 
-    store: Store
-    afresh = False
-    """Whether overwriting starts at the first frame even so."""
+    With no folder, the store is temporary. `record` holds the settings that decide the result.
+    """
 
-    def __init__(self, video: Video, folder: Path | None, settings: dict[str, Any], overwrite: bool) -> None:
-        self.video, self.folder = video, folder
-        self._settings, self._overwrite = settings, overwrite
-        self._held = ExitStack()
+    def __init__(
+        self, video: Video, folder: Path | None, record: dict[str, Any], policy: ReusePolicy
+    ) -> None:
+        self.video = video
+        self.folder = folder
+        self._record = record
+        self._policy = policy
+        self._store: Store | None = None
+        self._lock = ExitStack()
         self._damage: list[str] = []
+        self._is_live = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             if self.folder:
                 stack.enter_context(result_folder.locked(self.folder))
-                self._resume(self.folder)
-            self._held = stack.pop_all()
+                self._store = self._reusable_store(self.folder)
+            self._lock = stack.pop_all()
         return self
 
-    def _resume(self, folder: Path) -> None:
-        """To overwrite is to replace what is finished or different, and not to lose this very run's work."""
-        with suppress(*[MaskletError] * self._overwrite):
-            store = result_folder.reusable(folder, self.video, self._settings)
-            if not store or (self._overwrite and (store.complete or self.afresh)):
-                return
-            if store.complete or store.meta.get("code") == code_digest():
-                self.store = store
-            else:
-                log.warning(
-                    "%s: another version of masklet began this run, so it starts again", self.video.name
-                )
-                store.close()
-
     def __exit__(self, *_: object) -> None:
-        self._held.close()
+        self._lock.close()
 
     @property
-    def begun(self) -> bool:
-        return hasattr(self, "store")
+    def has_store(self) -> bool:
+        return self._store is not None
 
     @property
-    def finished(self) -> bool:
-        return self.begun and self.store.complete
+    def store(self) -> Store:
+        """The store, which exists once the video has given a frame."""
+        assert self._store
+        return self._store
 
-    def complete(self, plan: Stages, progress: Progress | None) -> None:
-        """Ctrl-C is how a feed is meant to end."""
-        try:
-            for _ in self.windows(plan, progress):
-                pass
-        except KeyboardInterrupt:
-            if not (self.video.live_source and self.finished):
-                raise
+    @property
+    def is_finished(self) -> bool:
+        return self.has_store and self.store.complete
 
-    def windows(self, plan: Stages, progress: Progress | None, endless: bool = False) -> Generator[Window]:
-        """Each one once it is stored. What can't be read again is finished however it stops.
+    @property
+    def frames_done(self) -> int:
+        return self.store.num_frames if self.has_store else 0
 
-        To stop a live or an `endless` source is to end it. Any other stop is noted as damage.
-        """
-        if self.video.live_source and self.folder:
-            self._finish_abandoned(plan, self.folder.parent)
-        try:
-            yield from self._windows(plan, progress)
-        except BaseException as error:
-            if not self.video.repeatable and self.begun and self.store.num_frames:
-                stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
-                self._damage += (
-                    [] if stopped and (endless or self.store.meta["live"]) else [_cut_short(self.store)]
-                )
-                with suppress(MaskletError):  # the first fault is the one to tell
-                    self._finish(plan)
-            raise
-        self._finish(plan)
-
-    def _windows(self, plan: Stages, progress: Progress | None) -> Iterator[Window]:
-        done, shot = (self.store.num_frames, self.store.last_shot) if self.begun else (0, 0)
-        if done:
+    def decode(self, from_the_start: bool = False) -> Iterator[DecodedFrame]:
+        """Yield the frames that are not stored yet, after the few that cut detection needs before them."""
+        if done := self.frames_done:
             log.info("%s: going on from frame %d", self.video.name, done)
-        frames = plan.frames(self.video, self._read, max(done - LEAD_IN, 0))
-        first = next(frames)
-        if not self.begun:  # nothing on disk is replaced until the video has given a frame
-            self.store = result_folder.create(self.folder, self._meta(plan, first))
-        plan.begin(self.store, progress)
-        with_square_pixels = map(DecodedFrame.with_square_pixels, chain([first], frames))
-        windows = split_windows(with_square_pixels, plan.window_frames, first=done, shot=shot)
-        advance, state = (
-            frame_counter(progress, "tracking", self.video.num_frames_hint, done),
-            self.store.meta.get("state"),
-        )
-        live = False
-        # A caller's own iterable may not like another thread, and a live source has its own.
-        for window in prefetch(windows) if self.video.path else windows:
-            live = live or window.frames[-1].latest
-            tracklets, state = plan.method.track(window, state, advance)
-            self.store.add_window(
-                window,
-                tracklets,
-                dict(plan.all_features(window, tracklets, self.store)),
-                state=state,
-                live=live,
-            )
-            yield window
-
-    def _read(self, first: int) -> Iterator[DecodedFrame]:
+        first = 0 if from_the_start else max(done - LEAD_IN_FRAMES, 0)
         return self.video.frames(self._damage.append, range(first, sys.maxsize))
 
-    def _meta(self, plan: Stages, first: DecodedFrame) -> dict[str, Any]:
-        video, (height, width) = self.video, first.image.shape[:2]
-        return {
-            "name": video.name,
-            **video.location,
-            "feed": video.live_source,
-            "fingerprint": video.fingerprint,
-            "height": height,
-            "width": width,
-            "settings": self._settings,
-            "classes": plan.classes,
-            "code": code_digest(),
-        }
+    def begin(self, frame: DecodedFrame, classes: Sequence[str]) -> None:
+        """Make the store for frames like this one, unless the run resumes. Only this replaces a result."""
+        if not self._store:
+            height, width = frame.image.shape[:2]
+            meta = Metadata(
+                name=self.video.name,
+                feed=self.video.live_source,
+                fingerprint=self.video.fingerprint,
+                height=height,
+                width=width,
+                settings=self._record,
+                classes=classes,
+                code=code_digest(),
+            )
+            self._store = result_folder.create(self.folder, meta | self.video.location)
 
-    def _finish(self, plan: Stages) -> None:
-        self.store.finish(*plan.tracks(self.store), damage=next(iter(self._damage), None))
+    def split_into_windows(self, frames: Iterator[DecodedFrame], max_frames: int) -> Iterator[Window]:
+        """Yield the windows that are not stored yet, with square pixels."""
+        stretched = map(DecodedFrame.with_square_pixels, frames)
+        windows = split_windows(stretched, max_frames, first=self.frames_done, shot=self.store.last_shot)
+        # A caller's own iterable may not like another thread, and a live source has its own.
+        return prefetch(windows) if self.video.path else windows
+
+    def store_window(
+        self, window: Window, tracklets: Tracklets, features: Mapping[int, bytes], state: TrackerState
+    ) -> None:
+        self._is_live = self._is_live or window.frames[-1].latest
+        self.store.add_window(window, tracklets, features, state=state, live=self._is_live)
+
+    def finish(self, tracks: list[Track], spans: list[Span]) -> None:
+        """Store the tracks, which completes the result."""
+        self.store.finish(tracks, spans, damage=next(iter(self._damage), None))
         if skipped := self.store.num_skipped:
             total = skipped + self.store.num_frames
             log.warning("%s: skipped %d of %d frames, to keep up", self.video.name, skipped, total)
 
-    def _finish_abandoned(self, plan: Stages, output: Path) -> None:
-        """A feed can't be read again, so a killed run of it is finished as it stands."""
+    @contextmanager
+    def salvaging(self, link: Linker, endless: bool) -> Iterator[None]:
+        """Finish a source that can't be read again with what is stored, however the block stops.
+
+        To stop a live or an `endless` source is to end it. Any other stop is noted as damage.
+        """
+        if self.video.live_source and self.folder:
+            self._finish_killed_runs(link, self.folder.parent)
+        try:
+            yield
+        except BaseException as error:
+            if not self.video.repeatable and self.frames_done:
+                was_stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
+                if not (was_stopped and (endless or self._is_live)):
+                    self._damage.append(_cut_short(self.store))
+                with suppress(MaskletError):  # the first error is the one to tell
+                    self.finish(*link(self.store))
+            raise
+
+    def write_outputs(self, overlay: bool, progress: Progress | None = None) -> Tracks:
+        """Return a finished run's tracks, after drawing the files that its folder lacks."""
+        if any(self.store.meta.get(key) != value for key, value in self.video.location.items()):
+            self.store.update(**self.video.location)  # the video has moved
+        tracks = self.store.tracks()
+        if self.folder:
+            result_folder.write_tables(self.folder, tracks)
+            if overlay and self.video.repeatable:
+                advance = frame_counter(progress, "drawing", tracks.video.num_frames)
+                result_folder.write_overlay(self.folder, self.store, tracks, self.video, advance)
+        return tracks
+
+    def _reusable_store(self, folder: Path) -> Store | None:
+        """Return the folder's store if the policy keeps it, or None if a new one may take its place."""
+        try:
+            store = result_folder.matching_store(folder, self.video, self._record)
+        except MaskletError:
+            if self._policy.replace:
+                return None
+            raise
+        if store is None:
+            return None
+        if store.complete and self._policy.skip:
+            return store
+        if not store.complete and self._policy.resume:
+            if store.meta.get("code") == code_digest():
+                return store
+            log.warning("%s: another version of masklet began this run, so it starts again", self.video.name)
+        elif not self._policy.replace:
+            raise MaskletError(f"{folder} holds a result already; give `overwrite=True` to replace it")
+        store.close()
+        return None
+
+    def _finish_killed_runs(self, link: Linker, output: Path) -> None:
+        """Finish what killed runs of this live source left, since it can't be read again."""
+        any_time = {"start": None, "end": None}
         for path in find_stores(output).values():
+            if path.parent == self.folder:
+                continue
             with suppress(MaskletError):  # it is another run's, or no result at all
-                meta = (store := Store.open(path)).meta
-                same = (
-                    meta["feed"] == self.video.live_source
-                    and meta["settings"] | _ANY_TIME == self._settings | _ANY_TIME
-                )
-                if same and not store.complete and store.num_frames and path.parent != self.folder:
-                    with result_folder.locked(path.parent):
-                        store.finish(*plan.tracks(store), damage=None if meta["live"] else _cut_short(store))
-                        result_folder.write_tables(path.parent, store.tracks())
-                    log.info("Finished %s, which an earlier run left", path.parent)
+                store = Store.open(path)
+                meta = store.meta
+                same_settings = meta["settings"] | any_time == self._record | any_time
+                if meta["feed"] == self.video.live_source and same_settings and not store.complete:
+                    _finish_killed_run(store, link)
+
+
+def _finish_killed_run(store: Store, link: Linker) -> None:
+    assert store.path
+    if store.num_frames:
+        with result_folder.locked(store.path.parent):
+            store.finish(*link(store), damage=None if store.meta["live"] else _cut_short(store))
+            result_folder.write_tables(store.path.parent, store.tracks())
+        log.info("Finished %s, which an earlier run left", store.path.parent)
 
 
 @cache

@@ -1,69 +1,87 @@
-"""What a run does with one video, beside reading and storing it."""
+"""The stages of a run that depend on its tracker: decoding, tracking, describing and linking."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 
 from masklet.linking import TrackletFeatures
 from masklet.linking.building import link_and_label
 from masklet.linking.feature_extractor import FeatureExtractor
+from masklet.pipeline.session import RunSession
 from masklet.settings import Settings
 from masklet.store import Store
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
-from masklet.structures.tracklets import Tracklets
+from masklet.structures.tracklets import TrackerState, Tracklets
 from masklet.structures.tracks import Track
-from masklet.trackers.protocol import Tracker
+from masklet.trackers.protocol import Tracker, check_tracklets
 from masklet.utils.progress import Progress
-from masklet.video import Video
-from masklet.video.shots import WINDOW_FRAMES
-
-Reader = Callable[[int], Iterator[DecodedFrame]]
-"""A video's frames from that index on."""
 
 
 class Stages:
-    """As it stands, it stores a method's masks and makes no tracks of them."""
+    """Runs a tracker on windows of at most `window_frames`. As it stands, it makes no tracks of the masks."""
 
-    window_frames = WINDOW_FRAMES
+    def __init__(self, tracker: Tracker, classes: Sequence[str], window_frames: int) -> None:
+        self.tracker = tracker
+        self.classes = classes
+        self.window_frames = window_frames
 
-    def __init__(self, method: Tracker, classes: Sequence[str]) -> None:
-        self.method, self.classes = method, classes
+    def decode(self, session: RunSession, progress: Progress | None) -> Iterator[DecodedFrame]:
+        """Return the frames that are left to track, once the session has a store for them."""
+        frames = session.decode()
+        first = next(frames)
+        session.begin(first, self.classes)
+        return chain([first], frames)
 
-    def frames(self, video: Video, read: Reader, first: int) -> Iterator[DecodedFrame]:
-        """At least those from `first` on. Nothing is on disk yet, so this is the place to refuse a video."""
-        return read(first)
+    def track(
+        self, window: Window, state: TrackerState | None, advance: Callable[[], None]
+    ) -> tuple[Tracklets, TrackerState]:
+        """Run the tracker on a window, and check what it returns."""
+        tracklets, state = self.tracker.track(window, state, advance)
+        check_tracklets(tracklets, window, len(self.tracker.labels))
+        return tracklets, state
 
-    def begin(self, store: Store, progress: Progress | None) -> None:
-        """Whatever must be stored before the first window."""
+    def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
+        """Return the serialized features of the window's tracklets, from their first frames up to here."""
+        return {}
 
-    def all_features(self, window: Window, tracklets: Tracklets, store: Store) -> Iterator[tuple[int, bytes]]:
-        yield from ()
-
-    def tracks(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
-        """Of what is stored so far, or only of these tracklets."""
+    def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
+        """Make tracks of all the stored tracklets, or only of those `among`."""
         return [], []
 
 
 class LinkingStages(Stages):
-    """Describes each tracklet as it grows, and then links and names them."""
+    """Extracts each tracklet's features as it grows, and at the end links and labels the tracklets."""
 
     def __init__(
-        self, method: Tracker, describer: FeatureExtractor, kept: Sequence[str], settings: Settings
+        self,
+        tracker: Tracker,
+        extractor: FeatureExtractor,
+        wanted_classes: Sequence[str],
+        settings: Settings,
+        window_frames: int,
     ) -> None:
-        super().__init__(method, describer.vocabulary.classes)
-        self._describer, self._kept, self._settings = describer, kept, settings
+        super().__init__(tracker, extractor.vocabulary.classes, window_frames)
+        self._extractor = extractor
+        self._wanted_classes = wanted_classes
+        self._settings = settings
 
-    def all_features(self, window: Window, tracklets: Tracklets, store: Store) -> Iterator[tuple[int, bytes]]:
-        for tracklet, observations in tracklets.items():
-            features = self._describer(window, observations, len(self.method.labels))
-            earlier = store.features(tracklet)
-            yield (
-                tracklet,
-                (TrackletFeatures.from_bytes(earlier) + features if earlier else features).to_bytes(),
-            )
+    def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
+        serialized = {}
+        for id, observations in tracklets.items():
+            features = self._extractor(window, observations, len(self.tracker.labels))
+            if earlier := store.features(id):
+                features = TrackletFeatures.from_bytes(earlier) + features
+            serialized[id] = features.to_bytes()
+        return serialized
 
-    def tracks(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
+    def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
         stored = store.all_features() if among is None else ((id, store.features(id)) for id in among)
-        tracklets = {tracklet: TrackletFeatures.from_bytes(data) for tracklet, data in stored if data}
-        settings = self._settings
-        rules = settings.min_confidence, settings.remember, store.num_frames, settings.max_objects
-        return link_and_label(tracklets, self._describer.vocabulary, self._kept, *rules)
+        return link_and_label(
+            {id: TrackletFeatures.from_bytes(data) for id, data in stored if data},
+            self._extractor.vocabulary,
+            self._wanted_classes,
+            self._settings.min_confidence,
+            self._settings.remember,
+            store.num_frames,
+            self._settings.max_objects,
+        )

@@ -1,7 +1,6 @@
 """Each frame's objects while a video is still being tracked."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Self
@@ -11,22 +10,21 @@ import numpy as np
 from masklet.errors import MaskletError, file_errors_explained
 from masklet.pipeline.session import RunSession
 from masklet.pipeline.stages import Stages
-from masklet.results import result_folder
 from masklet.store import Store
-from masklet.store.track_table import track_assigner
+from masklet.store.track_table import Span, track_assigner
 from masklet.structures.frames import Window
-from masklet.structures.tracks import Frame, Tracks, VideoInfo
+from masklet.structures.tracks import Frame, Track, Tracks
+from masklet.structures.video_info import VideoInfo
 
-_WINDOW_FRAMES = 12  # where the source doesn't say when to stop waiting
-_RECENT = 600  # the most tracklets that are linked for a window
+_MAX_RECENT_TRACKLETS = 600  # that are linked for a window
 
 
 class Stream(Iterator[Frame]):
-    """Frames with provisional ids and labels. Close it, or leave its `with` block, to stop."""
+    """An iterator of frames with provisional ids and labels. Close it, or leave its `with` block, to stop."""
 
-    def __init__(self, recording: RunSession, plan: Callable[[], Stages], remember: float) -> None:
-        self._recording = recording
-        self._frames = _frames(recording, plan, remember)
+    def __init__(self, session: RunSession, frames: Generator[Frame]) -> None:
+        self._session = session
+        self._frames = frames
 
     @file_errors_explained()
     def __next__(self) -> Frame:
@@ -40,76 +38,68 @@ class Stream(Iterator[Frame]):
 
     @file_errors_explained()
     def close(self) -> None:
+        """Stop tracking. That ends a live source with a whole result, and leaves a file's unfinished."""
         self._frames.close()
 
     @property
     def skipped(self) -> int:
         """How many frames of a live source have been passed over so far, to keep up."""
-        return self._recording.store.num_skipped if self._recording.begun else 0
+        return self._session.store.num_skipped if self._session.has_store else 0
 
     @property
     def tracks(self) -> Tracks:
-        """The result, with its final ids, once the stream has ended or is closed."""
-        if not self._recording.finished:
+        """The result with its final ids, once the stream has ended or is closed."""
+        if not self._session.is_finished:
             raise MaskletError("a stream has tracks once it has ended or, if it is live, been closed")
-        return self._recording.store.tracks()
+        return self._session.store.tracks()
 
 
-def _frames(recording: RunSession, make_plan: Callable[[], Stages], remember: float) -> Generator[Frame]:
-    video, recording.afresh = recording.video, True
-    with recording:
-        if recording.begun:
-            raise MaskletError(
-                f"{recording.folder} holds a result already; give overwrite=True to replace it"
-            )
-        names = _Provisional(plan := make_plan(), remember)
-        if not (video.path or video.live_source):
-            plan.window_frames = _WINDOW_FRAMES
-        try:
-            with closing(recording.windows(plan, None, endless=not video.live_source)) as windows:
-                for window in windows:
-                    yield from names.frames(window, recording.store, video.name)
-        finally:
-            if recording.folder and recording.finished:
-                result_folder.write_tables(recording.folder, recording.store.tracks())
-        if damage := recording.store.meta["damage"]:
-            raise MaskletError(damage)
+class ProvisionalLinker:
+    """Links the recent tracklets anew after each window. A track keeps its earliest tracklet's id."""
 
-
-class _Provisional:
-    """Links the recent tracklets anew for each window. A track keeps the id that its earliest one had."""
-
-    def __init__(self, plan: Stages, remember: float) -> None:
-        self._plan, self._remember = plan, remember
-        self._seen: dict[int, float] = {}  # by tracklet, when; the latest last
-        self._ids: dict[int, int] = {}
-        self._unused = count(1)
+    def __init__(self, stages: Stages, remember_seconds: float) -> None:
+        self._stages = stages
+        self._remember_seconds = remember_seconds
+        self._last_seen: dict[int, float] = {}  # by tracklet, the latest last
+        self._id_by_tracklet: dict[int, int] = {}
+        self._new_ids = count(1)
 
     def frames(self, window: Window, store: Store, name: str) -> Iterator[Frame]:
-        frames = window.frames
-        start, now = frames[0].index, frames[-1].time
-        rows = list(store.rows(start, frames[-1].index + 1))
-        shown = dict.fromkeys([row.track or 0 for row in rows], now)
-        earlier = {
-            t: when for t, when in self._seen.items() if t not in shown and now - when <= self._remember
-        }
-        self._seen = dict(list((earlier | shown).items())[-_RECENT:])
+        """Yield the frames of a window that has just been stored."""
+        start, last = window.frames[0].index, window.frames[-1]
+        rows = list(store.rows(start, last.index + 1))
+        self._note_seen((row.track for row in rows if row.track is not None), last.time)
+        tracks, spans = self._with_lasting_ids(*self._stages.link(store, sorted(self._last_seen)))
 
-        tracks, spans = self._plan.tracks(store, sorted(self._seen))
+        window_rows = [row._replace(frame=row.frame - start) for row in track_assigner(spans)(rows)]
+        times = np.array([frame.time for frame in window.frames])
+        numbers = [frame.number or 0 for frame in window.frames]
+        info = VideoInfo(name, *store.shape, times, frame_numbers=numbers)
+        for frame in Tracks(info, self._stages.classes, tracks, lambda *_: window_rows).frames():
+            yield replace(frame, index=start + frame.index)
+
+    def _note_seen(self, tracklets: Iterable[int], now: float) -> None:
+        """Mark tracklets as seen now, and forget those that can no longer be linked to."""
+        seen = dict.fromkeys(tracklets, now)
+        earlier = {
+            id: time
+            for id, time in self._last_seen.items()
+            if id not in seen and now - time <= self._remember_seconds
+        }
+        self._last_seen = dict(list((earlier | seen).items())[-_MAX_RECENT_TRACKLETS:])
+
+    def _with_lasting_ids(
+        self, tracks: Sequence[Track], spans: Sequence[Span]
+    ) -> tuple[list[Track], list[Span]]:
+        """Replace the ids that linking gave, which count from 1 each time, by those of earlier windows."""
         ids: dict[int, int] = {}
         for span in spans:
-            known = self._ids.get(span.tracklet)
+            known = self._id_by_tracklet.get(span.tracklet)
             if known and span.track not in ids and known not in ids.values():
                 ids[span.track] = known
-        ids |= {track.id: next(self._unused) for track in tracks if track.id not in ids}
-        self._ids = {span.tracklet: ids[span.track] for span in spans}
-
-        owned = track_assigner(span._replace(track=ids[span.track]) for span in spans)(rows)
-        shifted = [row._replace(frame=row.frame - start) for row in owned]
-        numbers = [decoded.number or 0 for decoded in frames]
-        info = VideoInfo(
-            name, *store.shape, np.array([decoded.time for decoded in frames]), frame_numbers=numbers
+        ids |= {track.id: next(self._new_ids) for track in tracks if track.id not in ids}
+        self._id_by_tracklet = {span.tracklet: ids[span.track] for span in spans}
+        return (
+            [replace(track, id=ids[track.id]) for track in tracks],
+            [span._replace(track=ids[span.track]) for span in spans],
         )
-        table = (replace(track, id=ids[track.id]) for track in tracks)
-        for frame in Tracks(info, self._plan.classes, table, lambda *_: shifted).frames():
-            yield replace(frame, index=start + frame.index)

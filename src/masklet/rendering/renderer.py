@@ -11,12 +11,13 @@ from masklet.errors import MaskletError, file_errors_explained, missing_file_err
 from masklet.formats.loading import load
 from masklet.rendering.overlay import draw
 from masklet.structures.images import RgbImage, crop
-from masklet.structures.tracks import DEFAULT_FPS, Frame, Tracks, VideoInfo
+from masklet.structures.tracks import Frame, Tracks
+from masklet.structures.video_info import DEFAULT_FPS, VideoInfo
 from masklet.utils.files import PathLike
 from masklet.utils.outputs import OutputGuard
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import AudioSource, check_suffix, footage_files, pixel_aspect, read_frames, write_video
-from masklet.vocabulary import class_names, find_class
+from masklet.vocabulary import find_class, parse_class_names
 
 
 def cut_out(image: RgbImage, frame: Frame) -> RgbImage:
@@ -76,7 +77,7 @@ def render(
     if info.source and not info.source.exists():
         raise MaskletError(f"the video of {info.name} is no longer at {info.source}: give it with `video`")
     check_suffix(Path(output), STYLES[style].video_kind)
-    labels = {find_class(name, tracks.classes) for name in class_names(classes)} or tracks.classes
+    labels = {find_class(name, tracks.classes) for name in parse_class_names(classes)} or tracks.classes
     if ids is not None:
         tracks = tracks.select(ids)
     tracks = tracks.select([track.id for track in tracks if track.label in labels])
@@ -120,7 +121,7 @@ def write_like(
             advance()
 
     audio = None
-    if sound and info.own_times and source and source.is_file():
+    if sound and info.has_source_timestamps and source and source.is_file():
         audio = AudioSource(source, info.times[0])
     fps = (len(times) - 1) / times[-1] if len(times) > 1 else DEFAULT_FPS
     write_video(path, frames(), fps, kind, pixel_aspect(source), audio)

@@ -14,6 +14,7 @@ from masklet.formats import tables
 from masklet.rendering import write_styled
 from masklet.store import Store
 from masklet.store.connection import UnreadableStoreError
+from masklet.store.metadata import Metadata
 from masklet.structures.tracks import Tracks
 from masklet.utils.files import atomic_write, file_digest, remove_leftovers
 from masklet.utils.outputs import OBJECTS_TABLE, OVERLAY, STORE_NAME, TRACKS_TABLE, OutputGuard
@@ -30,7 +31,7 @@ _DIGESTS = ".drawn"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock however its holder ends. Folders that come to hold no result go again."""
+    """Make a folder and hold its lock. If no result is put there, the folders that this made are removed."""
     made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -51,19 +52,25 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_finished(folder: Path) -> bool:
+    """Return whether a folder holds a finished result."""
     return (folder / STORE_NAME).exists() and Store.open(folder / STORE_NAME).complete
 
 
-def reusable(folder: Path, video: Video, settings: dict[str, Any]) -> Store | None:
-    """The store there, finished or not, if it is of this video with these settings. Any other is refused."""
+def matching_store(folder: Path, video: Video, settings: dict[str, Any]) -> Store | None:
+    """Return the folder's store, finished or not, or None if it has none.
+
+    Raises:
+        MaskletError: If the store is of another video or of other settings.
+    """
     if not (folder / STORE_NAME).exists():
         _check_replaceable(folder, _DRAWN, [video.path], overwrite=False)
         return None
     store = Store.open(folder / STORE_NAME)
     meta = store.meta
+    stored = meta["settings"]
     if video.fingerprint is None or meta["fingerprint"] != video.fingerprint:
         difference = "of other footage" if video.fingerprint else "already"
-    elif changed := [name for name, value in settings.items() if meta["settings"].get(name) != value]:
+    elif changed := [name for name in settings | stored if stored.get(name) != settings.get(name)]:
         difference = f"with other settings ({', '.join(changed)})"
     else:
         store.verify()
@@ -71,8 +78,8 @@ def reusable(folder: Path, video: Video, settings: dict[str, Any]) -> Store | No
     raise MaskletError(f"{folder} holds a result {difference}; give `overwrite=True` to replace it")
 
 
-def create(folder: Path | None, meta: dict[str, Any]) -> Store:
-    """A new store in place of any result in the folder. Other files there are left alone."""
+def create(folder: Path | None, meta: Metadata) -> Store:
+    """Make a new store in place of any result in the folder. Other files there are left alone."""
     if folder is None:
         return Store.create(None, meta)
     sources, corrections = [meta["source"]], []
@@ -129,7 +136,7 @@ def drop_tables(folder: Path) -> None:
 def write_tables(
     folder: Path, tracks: Tracks, placing: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> None:
-    """Those that are missing. Each is put in its place within `placing`."""
+    """Write the CSV files that are missing. Each takes its name inside the context that `placing` gives."""
     for name, write in _TABLES.items():
         if not (folder / name).exists():
             with ExitStack() as held, atomic_write(folder / name) as scratch:
@@ -141,7 +148,7 @@ def write_tables(
 def write_overlay(
     folder: Path, store: Store, tracks: Tracks, video: Video, advance: Callable[[], None]
 ) -> None:
-    """If it is missing, or was drawn with other corrections."""
+    """Draw the overlay if it is missing, or was drawn with other corrections."""
     steps = [correction.step for correction in store.corrections()]
     if not (folder / OVERLAY).exists() or store.meta.get("drawn", []) != steps:
         _check_replaceable(folder, [OVERLAY], [video.path])

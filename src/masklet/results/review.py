@@ -24,8 +24,9 @@ _MAX_ITEMS_PER_KIND = 50
 class ReviewItem(NamedTuple):
     """A review item asks the user about a likely error.
 
-    `kind` is "join" for a possible identity switch, "twins" for two tracks that may be one object, or
-    "label". `frames` are the indices to look at: before and after, or just one. A higher `weight` is more
+    `kind` is "weak_link" for a possible identity switch, "missed_link" for two tracks that may be one
+    object, or "label".
+    `frames` are the indices to look at: before and after, or just one. A higher `weight` is more
     urgent.
     """
 
@@ -52,7 +53,9 @@ def _weak_links(track_table: TrackTable) -> Iterator[ReviewItem]:
         for before, span in pairwise(spans):
             if span.strength is not None and span.strength < _WEAK_LINK_STRENGTH:
                 text = f"Is {track_table.tracks[id].label} {id} the same one after this join?"
-                yield ReviewItem(1 - span.strength, "join", text, [id], [before.last_frame, span.first_frame])
+                yield ReviewItem(
+                    1 - span.strength, "weak_link", text, [id], [before.last_frame, span.first_frame]
+                )
 
 
 def _missed_links(store: Store, track_table: TrackTable) -> Iterator[ReviewItem]:
@@ -82,7 +85,7 @@ def _missed_links(store: Store, track_table: TrackTable) -> Iterator[ReviewItem]
         ends = [span.last_frame for span in track_table.spans[early.id] if span.last_frame < late.first_frame]
         frames = [max(ends, default=early.first_frame), late.first_frame]
         text = f"Are {early.label} {early.id} and {late.label} {late.id} one object?"
-        yield ReviewItem(-negated_similarity, "twins", text, [early.id, late.id], frames)
+        yield ReviewItem(-negated_similarity, "missed_link", text, [early.id, late.id], frames)
 
 
 def _uncertain_labels(track_table: TrackTable) -> Iterator[ReviewItem]:

@@ -1,6 +1,7 @@
 """The SQLite file of a store, which is checked before it is read and upgraded only when it is written."""
 
 import sqlite3
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from masklet.store import checksums, migrations
 from masklet.store.schema import APPLICATION_ID, COLUMNS, FORMAT_VERSION, TABLES, DamagedStoreError
 
 _LOCK_TIMEOUT_SECONDS = 60  # another process may be checking a day of video
+_ROWS_PER_FETCH = 256
 _FAULTS_OF_THE_SYSTEM = (
     *("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_LOCKED", "SQLITE_PERM"),
     "SQLITE_READONLY",
@@ -26,13 +28,18 @@ class Connection:
     """An open store. Whatever SQLite raises, such as a full disk, becomes a `MaskletError`.
 
     With no path it is a temporary file, which SQLite deletes once nothing refers to it.
+
+    Threads may share it, and take turns. Otherwise a writer, whose checksums need Python's global lock while
+    it holds SQLite's, would deadlock with a reader that holds Python's and needs SQLite's.
     """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._is_verified = self._is_writable = self._is_a_copy = False
         self._status = self._file_status()
-        with self._explained():
+        self._turn = threading.RLock()
+        self._closers: list[weakref.finalize[..., Any]] = []
+        with self._access():
             self._use(_connect(path))
 
     @classmethod
@@ -40,7 +47,7 @@ class Connection:
         """Make an empty store of today's format."""
         connection = cls(path)
         header = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
-        with connection._explained(), connection._db as db:
+        with connection._access(), connection._db as db:
             db.executescript(f"BEGIN; {header} {TABLES}")
             checksums.create(db)
         return connection
@@ -51,7 +58,7 @@ class Connection:
         if not path.exists():
             raise missing_file_error(path)
         connection = cls(path)
-        with connection._explained():
+        with connection._access():
             query = "SELECT * FROM pragma_application_id, pragma_user_version"
             application, version = connection._db.execute(query).fetchone()
             if application != APPLICATION_ID or version < 1:
@@ -71,33 +78,38 @@ class Connection:
         return self._status == self._file_status()
 
     def close(self) -> None:
-        self._closer()
+        with self._turn:
+            for closer in self._closers:
+                closer()
 
     def verify(self) -> None:
         """Raise `UnreadableStoreError` if any part of the store is damaged. It is read through only once."""
         if not self._is_verified:
-            with self._explained():
+            with self._access():
                 checksums.verify_structure(self._db)
                 checksums.verify(self._db, COLUMNS)
             self._is_verified = True
 
     def meta(self) -> dict[str, str]:
         """Return the `meta` table. This alone is checked, so that looking at a long result stays quick."""
-        with self._explained():
+        with self._access():
             if not self._is_verified:
                 checksums.verify(self._db, ["meta"])
             return dict(self._db.execute("SELECT key, value FROM meta NOT INDEXED"))
 
     def query(self, query: str, *values: Any) -> Iterator[Any]:
+        """Yield the rows of a query, without keeping other threads waiting between them."""
         self.verify()
-        with self._explained():
-            yield from self._db.execute(query, values)
+        with self._access():
+            cursor = self._db.execute(query, values)
+        while rows := self._fetch(cursor):
+            yield from rows
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Yield the database for inserts and deletions, which are all stored or none."""
         self.verify()
-        with self._explained():
+        with self._access():
             if self._is_a_copy:
                 migrations.migrate(original := _connect(self.path))
                 self._use(original)
@@ -111,10 +123,14 @@ class Connection:
         if was_current:
             self._status = self._file_status()
 
+    def _fetch(self, cursor: sqlite3.Cursor) -> list[Any]:
+        with self._access():
+            return cursor.fetchmany(_ROWS_PER_FETCH)
+
     def _use(self, db: sqlite3.Connection) -> None:
-        if hasattr(self, "_db"):
-            self.close()
-        self._db, self._closer = db, weakref.finalize(self, db.close)
+        """Switch to a database. The one before stays open, since a query may still be reading it."""
+        self._db = db
+        self._closers.append(weakref.finalize(self, db.close))
 
     def _file_status(self) -> tuple[int, int] | None:
         if self.path is None or not self.path.exists():
@@ -123,10 +139,12 @@ class Connection:
         return stat.st_ino, stat.st_mtime_ns
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _access(self) -> Iterator[None]:
+        """Take this thread's turn, and turn SQLite's errors into ours."""
         name = self.path or "the temporary result"
         try:
-            yield
+            with self._turn:
+                yield
         except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's own message may quote damaged text
             if self._is_verified or getattr(error, "sqlite_errorname", "").startswith(_FAULTS_OF_THE_SYSTEM):
                 raise MaskletError(f"cannot use {name}: {first_line(error)}") from error

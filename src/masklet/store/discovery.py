@@ -7,7 +7,7 @@ from masklet.utils.outputs import STORE_NAME
 
 
 def find_stores(path: Path) -> dict[str, Path]:
-    """By their video's name: the store that `path` is, or holds, or those of the results in it."""
+    """Return stores by their video's name. `path` is a store, a result's folder, or a folder of results."""
     if not path.is_dir():
         return {path.resolve().parent.name: path} if path.suffix == ".sqlite" and path.exists() else {}
     folders = [path] if (path / STORE_NAME).exists() else subfolders(path)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from masklet.structures.arrays import FloatArray
+from masklet.structures.arrays import BoolArray, FloatArray
 
 Box = tuple[int, int, int, int]
 """(x0, y0, x1, y1) in pixels from the top left corner; x1 and y1 lie just outside it."""
@@ -20,3 +20,8 @@ def box_ious(boxes: FloatArray, others: FloatArray) -> FloatArray:
     intersections = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
     areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
     return intersections / np.maximum(areas - intersections, 1e-9)
+
+
+def repeated_boxes(boxes: FloatArray, min_iou: float) -> BoolArray:
+    """Return which of (n, 4) boxes have an IoU above `min_iou` with an earlier one."""
+    return np.asarray(np.tril(box_ious(boxes, boxes) > min_iou, -1).any(axis=1))

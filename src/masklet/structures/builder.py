@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from masklet.structures.masks import Rle
-from masklet.structures.tracks import DEFAULT_FPS, MaskRow, Track, Tracks, VideoInfo
+from masklet.structures.tracks import MaskRow, Track, Tracks
+from masklet.structures.video_info import DEFAULT_FPS, VideoInfo
 
 MAX_FRAMES = 10_000_000
 
 
-def even_times(num_frames: int) -> NDArray[np.float64]:
+def default_timestamps(num_frames: int) -> NDArray[np.float64]:
     """Return timestamps in seconds at `DEFAULT_FPS`, for annotation files, which hold none."""
     if not 0 <= num_frames <= MAX_FRAMES:
         raise ValueError(f"{num_frames:,} frames are outside the limit of {MAX_FRAMES:,}")

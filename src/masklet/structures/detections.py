@@ -1,26 +1,94 @@
 """What a detector finds in one image."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from masklet.structures.arrays import FloatArray
+from masklet.errors import MaskletError
+from masklet.structures.masks import Mask
 
 
-@dataclass(frozen=True)
 class Detections:
-    """One frame's boxes as columns of equal length, the most confident first."""
+    """The objects in one image, as columns of equal length in any order.
 
-    boxes: FloatArray
-    """(n, 4): x0, y0, x1, y1 in pixels, inside the frame."""
-    confidences: FloatArray
-    """(n,): of being any object, scaled so that 0.5 is believable whatever the detector."""
-    scores: FloatArray
-    """(n, labels): the probability of each of the detector's labels."""
+    Args:
+        boxes: Shape (n, 4): x0, y0, x1, y1 in pixels of the image.
+        confidences: Shape (n,), in [0, 1]. A detection of 0.5 or more may start a track, and a weaker one
+            may only continue one.
+        class_scores: Shape (n, labels): the probability of each of the detector's labels.
+        masks: Optionally a mask for each box, as a `Mask` or as an array of the image's height and width.
+            The segmenter is then not asked for those.
+        capacity: The most objects that the detector can report in an image, if it has a limit.
+
+    Raises:
+        MaskletError: If the columns don't have those shapes.
+    """
+
+    def __init__(
+        self,
+        boxes: ArrayLike,
+        confidences: ArrayLike,
+        class_scores: ArrayLike,
+        masks: Sequence[Mask | NDArray[Any]] | NDArray[Any] | None = None,
+        capacity: float = math.inf,
+    ) -> None:
+        self.boxes = np.asarray(boxes, np.float32)
+        self.confidences = np.asarray(confidences, np.float32)
+        self.class_scores = np.asarray(class_scores, np.float32)
+        self.masks = None if masks is None else tuple(map(_as_mask, masks))
+        self.capacity = capacity
+        count = self.confidences.size
+        if count == 0:  # an empty list has no second axis
+            self.boxes = self.boxes.reshape(0, 4)
+            self.class_scores = self.class_scores.reshape(0, self.class_scores.shape[-1])
+        shapes = self.boxes.shape, self.confidences.shape, self.class_scores.shape
+        if shapes != ((count, 4), (count,), (count, *self.class_scores.shape[-1:])):
+            raise MaskletError(f"detections need the shapes (n, 4), (n,) and (n, labels), not {shapes}")
+        if self.masks is not None and len(self.masks) != count:
+            raise MaskletError(f"{count} detections cannot have {len(self.masks)} masks")
+
+    @classmethod
+    def from_class_ids(
+        cls,
+        boxes: ArrayLike,
+        confidences: ArrayLike,
+        class_ids: ArrayLike,
+        num_classes: int,
+        masks: Sequence[Mask | NDArray[Any]] | NDArray[Any] | None = None,
+    ) -> "Detections":
+        """Build detections that have one class each, given as an index into the detector's labels."""
+        ids = np.asarray(class_ids, np.intp)
+        if ids.shape != np.shape(confidences) or ((ids < 0) | (ids >= num_classes)).any():
+            raise MaskletError(f"each detection needs one class id from 0 to {num_classes - 1}")
+        class_scores = np.zeros((len(ids), num_classes), np.float32)
+        class_scores[np.arange(len(ids)), ids] = confidences
+        return cls(boxes, confidences, class_scores, masks)
 
     def __len__(self) -> int:
         return len(self.boxes)
 
+    def __repr__(self) -> str:
+        return f"Detections({len(self)} boxes{'' if self.masks is None else ' with masks'})"
+
     def __getitem__(self, rows: NDArray[Any]) -> "Detections":
-        return Detections(*(column[rows] for column in vars(self).values()))
+        """Select rows by an array of indices or of booleans."""
+        masks = None if self.masks is None else [self.masks[row] for row in np.arange(len(self))[rows]]
+        return Detections(
+            self.boxes[rows], self.confidences[rows], self.class_scores[rows], masks, self.capacity
+        )
+
+    def normalized(self, height: int, width: int) -> "Detections":
+        """Clip the boxes to the image, drop those under a pixel across, and put the most confident first."""
+        boxes = self.boxes.clip(0, np.array([width, height, width, height], np.float32))
+        clipped = Detections(boxes, self.confidences, self.class_scores, self.masks, self.capacity)
+        kept = clipped[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1]
+        return kept[np.argsort(-kept.confidences, kind="stable")]
+
+
+def _as_mask(mask: Mask | NDArray[Any]) -> Mask:
+    if not isinstance(mask, Mask) and np.ndim(mask) != 2:
+        raise MaskletError(f"a mask needs the shape (height, width), not {np.shape(mask)}")
+    return mask if isinstance(mask, Mask) else Mask.from_array(mask)

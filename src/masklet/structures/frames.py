@@ -1,4 +1,4 @@
-"""What a method sees and what it gives back: a window of frames in, pieces of tracklets out."""
+"""Decoded frames, and the windows of them that a tracker works on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,33 +8,42 @@ from masklet.structures.images import RgbImage, resize, square_pixel_shape
 
 @dataclass(frozen=True)
 class DecodedFrame:
-    """One decoded frame."""
+    """One frame of a video, with its place in time."""
 
     index: int
+    """Its place among the frames that are tracked, from 0."""
     time: float
+    """Seconds since the source's first frame."""
     image: RgbImage
+    """Upright uint8 RGB of shape (height, width, 3)."""
     name: str | None = None
+    """Its file's name, if the video is a folder of images."""
     number: int | None = None
     """Its place in the source, which is past its index if frames were left out."""
     pixel_aspect: float = 1.0
     """The width of a pixel over its height."""
     latest: bool = False
-    """It is the newest that a live source has, so that a window must not wait for more."""
+    """Whether it is the newest frame of a live source, so that a window must not wait for more."""
     pts_seconds: float | None = None
-    """Its time by a file's own clock, which may start late or start again. It is what a seek goes by."""
+    """Its presentation time by the file's own clock, which may start late or start again."""
+    stretch: tuple[float, float] = (1.0, 1.0)
+    """The factors in x and y from the source's pixels to those of `image`."""
 
     def with_square_pixels(self) -> "DecodedFrame":
-        """Stretched to its true proportions, as the networks are to see it."""
+        """Return the frame stretched to its true proportions, as the networks are to see it."""
         if self.pixel_aspect == 1:
             return self
-        shape = square_pixel_shape(self.image.shape, self.pixel_aspect)
-        return replace(self, image=resize(self.image, *shape), pixel_aspect=1.0)
+        height, width = square_pixel_shape(self.image.shape, self.pixel_aspect)
+        stretch = width / self.image.shape[1], height / self.image.shape[0]
+        return replace(self, image=resize(self.image, height, width), pixel_aspect=1.0, stretch=stretch)
 
 
 @dataclass(frozen=True)
 class Window:
-    """Consecutive frames of one shot. `before` is the frame ahead of them, unless the shot starts here."""
+    """A bounded run of consecutive frames, which never spans a hard cut."""
 
     frames: Sequence[DecodedFrame]
     shot: int
+    """The number of hard cuts before it."""
     before: DecodedFrame | None
+    """The previous window's last frame, or None if a shot starts here."""

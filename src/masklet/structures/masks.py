@@ -49,7 +49,7 @@ class Mask:
         """Return the union of one or more masks of the same frame."""
         boxes = np.array([mask.box for mask in masks if mask.area] or [masks[0].box])
         box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
-        return cls(np.any([mask.within(box) for mask in masks], 0), box[0], box[1], masks[0].frame_shape)
+        return cls(np.any([mask.crop_to(box) for mask in masks], 0), box[0], box[1], masks[0].frame_shape)
 
     def __repr__(self) -> str:
         return f"Mask(box={self.box}, area={self.area})"
@@ -92,7 +92,7 @@ class Mask:
         x0, y0, x1, y1 = x[kept].min(), y[kept].min(), (x + width)[kept].max(), (y + height)[kept].max()
         return self.x + int(x0), self.y + int(y0), self.x + int(x1), self.y + int(y1)
 
-    def within(self, box: Box) -> BoolArray:
+    def crop_to(self, box: Box) -> BoolArray:
         """Return the mask's pixels in any box, as a bool array of shape (box height, box width)."""
         pixels = np.zeros((box[3] - box[1], box[2] - box[0]), bool)
         if shared := _box_intersection(self.box, box):
@@ -101,7 +101,7 @@ class Mask:
 
     def to_array(self) -> BoolArray:
         """Return the whole frame as a bool array of shape (height, width)."""
-        return self.within((0, 0, self.frame_shape[1], self.frame_shape[0]))
+        return self.crop_to((0, 0, self.frame_shape[1], self.frame_shape[0]))
 
     def intersection(self, other: "Mask") -> int:
         """Return the number of pixels that are in both masks."""
@@ -119,12 +119,12 @@ class Mask:
         """Return this mask minus the pixels of another."""
         if not self.intersection(other):
             return self
-        return Mask.from_patch(self.patch & ~other.within(self.box), self.x, self.y, self.frame_shape)
+        return Mask.from_patch(self.patch & ~other.crop_to(self.box), self.x, self.y, self.frame_shape)
 
     def dilated(self, pixels: float) -> "Mask":
         """Return the mask grown by a Euclidean distance in pixels, clipped to the frame."""
         box = expand_box(self.box, pixels + 1, pixels + 1, *self.frame_shape)
-        distances = cv2.distanceTransform((~self.within(box)).view(np.uint8), cv2.DIST_L2, 5)
+        distances = cv2.distanceTransform((~self.crop_to(box)).view(np.uint8), cv2.DIST_L2, 5)
         return Mask.from_patch(distances <= pixels, box[0], box[1], self.frame_shape)
 
     def resized(self, frame_shape: tuple[int, int]) -> "Mask":

@@ -1,4 +1,4 @@
-"""What a tracker returns: its observations, by tracklet."""
+"""What a tracker returns: its observations by tracklet, and the state that the next window needs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,20 +7,23 @@ from masklet.structures.arrays import FloatArray
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
 
-TrackerState = dict[str, Any]
-"""All that a method carries from one window to the next, as JSON's types."""
-
 
 @dataclass(frozen=True)
 class Observation:
-    """A tracklet's mask in one frame. A detected one has a score for each of the method's labels."""
+    """One object's mask in one frame."""
 
     frame: int
+    """The frame's `index`."""
     mask: Mask
     score: float
-    origin: Origin
+    """The confidence in [0, 1] that it is an object."""
+    origin: Origin = Origin.DETECTED
     class_scores: FloatArray | None = None
+    """For a detection, the probability of each of the tracker's labels. A tracklet with none is dropped."""
 
 
 Tracklets = dict[int, list[Observation]]
-"""By tracklet, its sightings in one window, in order of frame."""
+"""By tracklet id, its observations in one window, in order of frame."""
+
+TrackerState = dict[str, Any]
+"""All that a tracker carries from one window to the next, in JSON's types."""

@@ -1,12 +1,10 @@
 """`Tracks` holds the objects of one video, whether a tracker found them or an annotation file lists them."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,12 +13,11 @@ from pycocotools import mask as coco
 
 from masklet.errors import MaskletError
 from masklet.structures.masks import Rle
+from masklet.structures.video_info import VideoInfo
 
 if TYPE_CHECKING:
     import supervision
 
-DEFAULT_FPS = 24
-"""The frame rate assumed for frames that have no timestamps."""
 
 NO_CLASS = "object"
 """The label of every track from a format without classes."""
@@ -41,59 +38,6 @@ class Origin(StrEnum):
     """The user drew a box around the object, here or in another frame, and the segmenter followed it."""
     IMPORTED = "imported"
     """The mask was read from an annotation file or from another tool's results."""
-
-
-@dataclass(frozen=True, eq=False)
-class VideoInfo:
-    """A description of the video that tracks belong to. Its size is the upright one, which every mask has."""
-
-    name: str
-    """The name by which the video is exported, and paired with its ground truth."""
-    height: int
-    """The frame height in pixels."""
-    width: int
-    """The frame width in pixels."""
-    times: NDArray[np.float64] = field(repr=False)
-    """Each frame's timestamp in seconds from the first frame, of shape (num_frames,)."""
-    frame_names: Sequence[str] | None = field(default=None, repr=False)
-    """Each frame's file name, if the video is a folder of images."""
-    source: Path | None = None
-    """The video file or the folder of images, if it is known."""
-    fingerprint: str | None = field(default=None, repr=False)
-    """A digest that identifies the source, if it is known."""
-    frame_numbers: Sequence[int] | None = field(default=None, repr=False)
-    """Each frame's number in the source, if these are only some of its frames."""
-    open_ended: bool = False
-    """Whether the annotation file gave no length, so that the frames stop at the last mask."""
-    own_times: bool = False
-    """Whether `times` are the source file's own timestamps, so that its audio is in sync with them."""
-
-    @property
-    def num_frames(self) -> int:
-        """The number of frames, with or without masks."""
-        return len(self.times)
-
-    @property
-    def counts_from_one(self) -> bool:
-        """Whether the first frame's file is number 1, as in MOTSChallenge."""
-        return self.frame_stem(0).lstrip("0") == "1"
-
-    def describe(self) -> str:
-        """Return the length and size as text, such as "90 frames of 640×360"."""
-        return f"{self.num_frames} frames of {self.width}×{self.height}"
-
-    def frame_number(self, index: int) -> int:
-        """Return the number in the source of the frame at this index."""
-        return self.frame_numbers[index] if self.frame_numbers else index
-
-    def frame_index(self, number: int) -> int | None:
-        """Return the index of the source's frame with this number, or None if it is not among these."""
-        index = bisect_left(self.frame_numbers, number) if self.frame_numbers else number
-        return index if index < self.num_frames and self.frame_number(index) == number else None
-
-    def frame_stem(self, index: int) -> str:
-        """Return the name that exports give a frame: its own file's stem, or else its number."""
-        return Path(self.frame_names[index]).stem if self.frame_names else f"{self.frame_number(index):05d}"
 
 
 @dataclass(frozen=True)
@@ -129,7 +73,7 @@ class Track:
         return self.confidence * self.num_frames
 
 
-def length_weighted(scores: Mapping[str, float], share_of_frames: float) -> dict[str, float]:
+def length_weighted_scores(scores: Mapping[str, float], share_of_frames: float) -> dict[str, float]:
     """Return a track's benchmark scores by class, as the winner of YouTube-VIS 2019 computes them.
 
     Frames without the object count as 0, and every class that scores above 0.0001 is listed.
@@ -321,7 +265,7 @@ class Tracks:
         """Return the same masks under other classes and tracks, whose ids must be among the present ones."""
         return Tracks(self.video, classes, tracks, self._read)
 
-    def ignoring(self, doubtful: Callable[[MaskRow], bool]) -> "Tracks":
+    def ignoring(self, should_ignore: Callable[[MaskRow], bool]) -> "Tracks":
         """Return the same tracks, with the masks that a function picks turned into ignore regions.
 
         Each track's frame counts still include those masks, until `sample` counts anew.
@@ -329,7 +273,7 @@ class Tracks:
 
         def read(start: int, stop: int) -> Iterator[MaskRow]:
             for row in self._read(start, stop):
-                yield row._replace(track=None) if row.track in self._tracks and doubtful(row) else row
+                yield row._replace(track=None) if row.track in self._tracks and should_ignore(row) else row
 
         return Tracks(self.video, self.classes, self, read)
 

@@ -8,7 +8,7 @@ from typing import Any
 from masklet.errors import MaskletError
 
 
-def quiet_openvino() -> ModuleType:
+def import_openvino() -> ModuleType:
     """Import OpenVINO, with its own do-nothing stub in place of `openvino_telemetry`.
 
     OpenVINO sends an event on import unless importing that package fails. Making it fail needs no opt-out
@@ -20,7 +20,7 @@ def quiet_openvino() -> ModuleType:
     return openvino
 
 
-def quiet_hub() -> ModuleType:
+def import_hub() -> ModuleType:
     """Import the Hugging Face client, with telemetry off even if it has been imported already."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub.constants
@@ -31,19 +31,19 @@ def quiet_hub() -> ModuleType:
     return huggingface_hub
 
 
-def quiet_ray() -> Any:
+def import_ray() -> Any:
     """Import Ray, with telemetry off in this process and in any that it starts."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray
     except ImportError:
-        raise MaskletError('--ray needs Ray: in a clone, run pip install ".[ray]"') from None
+        raise MaskletError('`ray` needs Ray: in a clone, run pip install ".[ray]"') from None
     return ray
 
 
-def quiet_ray_commands() -> Any:
+def import_ray_commands() -> Any:
     """Import the module of Ray's own command line, with telemetry off."""
-    quiet_ray()
+    import_ray()
     from ray.scripts import scripts
 
     return scripts

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from masklet.errors import MaskletError
 from masklet.structures.images import RgbImage
-from masklet.structures.tracks import VideoInfo
+from masklet.structures.video_info import VideoInfo
 from masklet.video import folders
 from masklet.video.sources import Video, open_video
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import av
 from av.container import InputContainer, OutputContainer
 
-from masklet.structures.tracks import DEFAULT_FPS
+from masklet.structures.video_info import DEFAULT_FPS
 from masklet.video import decoding, files
 
 # By encoder, the codecs that browsers play wherever they play its own, and that need no re-encoding.

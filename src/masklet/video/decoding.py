@@ -12,7 +12,7 @@ from av.stream import Disposition
 
 from masklet.errors import MaskletError
 from masklet.structures.images import square_pixel_shape
-from masklet.structures.tracks import DEFAULT_FPS
+from masklet.structures.video_info import DEFAULT_FPS
 from masklet.video import rgb_converter
 from masklet.video.lazy_frames import MAX_PIXELS, DamagedVideoError, LazyFrame, check_frame_size
 

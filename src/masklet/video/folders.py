@@ -46,14 +46,14 @@ def image_reader(paths: Sequence[Path]) -> Callable[[Path], RgbImage]:
     limits = cache(lambda: _intensity_range(paths[:: max(len(paths) // 32, 1)]))
 
     def read(path: Path) -> RgbImage:
-        if (image := _upright(path)).mode.startswith(("I", "F")):
+        if (image := _read_upright(path)).mode.startswith(("I", "F")):
             image = Image.fromarray(np.interp(np.asarray(image), limits(), (0, 255)).round().astype(np.uint8))
         return np.asarray(image.convert("RGB"))
 
     return read
 
 
-def _upright(path: Path) -> Image.Image:
+def _read_upright(path: Path) -> Image.Image:
     with open_image(path) as image:
         check_frame_size(image.height, image.width, path)
         return ImageOps.exif_transpose(image)
@@ -61,5 +61,5 @@ def _upright(path: Path) -> Image.Image:
 
 def _intensity_range(paths: Sequence[Path]) -> tuple[float, float]:
     """Return the range of intensities without outliers, so that one hot pixel doesn't darken the video."""
-    ranges = np.array([np.percentile(np.asarray(_upright(path)), (0.01, 99.99)) for path in paths])
+    ranges = np.array([np.percentile(np.asarray(_read_upright(path)), (0.01, 99.99)) for path in paths])
     return float(ranges.min()), float(ranges.max())

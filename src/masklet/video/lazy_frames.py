@@ -6,7 +6,7 @@ from typing import NamedTuple
 from masklet.errors import MaskletError
 from masklet.structures.images import RgbImage
 
-MAX_SIDE = 16_384  # pixels
+MAX_SIDE_PIXELS = 16_384  # pixels
 MAX_PIXELS = 85_000_000  # 12K cinema has 80 million
 
 
@@ -31,8 +31,8 @@ class DamagedVideoError(MaskletError):
 
 def check_frame_size(height: int, width: int, source: object) -> None:
     """Raise `MaskletError` if frames of this size are above the limit."""
-    if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
+    if max(height, width) > MAX_SIDE_PIXELS or height * width > MAX_PIXELS:
         raise MaskletError(
             f"{source} has frames of {width}×{height}, above the limit of "
-            f"{MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} a side"
+            f"{MAX_PIXELS // 10**6} megapixels and {MAX_SIDE_PIXELS:,} a side"
         )

@@ -42,14 +42,14 @@ _REMEMBERED_FRAMES = 3000  # more than the three segments with which a live HLS 
 
 @dataclass(frozen=True)
 class LiveSource:
-    """A camera or a stream. Only `public` is ever shown or stored, since an address may hold a password."""
+    """A camera or a stream. Only `display_name` is shown or stored, since an address may hold a password."""
 
-    public: str
+    display_name: str
     address: str = field(repr=False)
     format: str | None = None
 
     @classmethod
-    def named(cls, source: object) -> "LiveSource | None":
+    def parse(cls, source: object) -> "LiveSource | None":
         """Return the live source that a URL, `camera:N` or `/dev/videoN` names, or None for all else."""
         if not isinstance(source, str):
             return None
@@ -64,7 +64,7 @@ class LiveSource:
     @property
     def name(self) -> str:
         """A name for a run that starts now. Its end is random, since two cameras may start together."""
-        host = re.sub(r"[^\w.]+", "-", self.public.partition("://")[2] or self.public).strip("-.")
+        host = re.sub(r"[^\w.]+", "-", self.display_name.partition("://")[2] or self.display_name).strip("-.")
         return f"{host}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
     def lazy_frames(self, end: float = math.inf) -> Iterator[LazyFrame]:
@@ -136,7 +136,9 @@ class _Receiver:
             self._buffer.sleep(min(delay, max(end - self._timeline.now(), 0)))
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
             if self._timeline.now() >= end:
-                log.warning("%s sent nothing after %.1f s", self._source.public, self._timeline.last_time)
+                log.warning(
+                    "%s sent nothing after %.1f s", self._source.display_name, self._timeline.last_time
+                )
                 return
 
     def _receive(self, hung_up: bool) -> bool:
@@ -147,7 +149,9 @@ class _Receiver:
         """
         live_source = self._source
         try:
-            container = connect(live_source.address, live_source.format, live_source.public, TIMEOUT_SECONDS)
+            container = connect(
+                live_source.address, live_source.format, live_source.display_name, TIMEOUT_SECONDS
+            )
         except StreamGoneError:
             if hung_up and self._format != "hls":
                 return True
@@ -175,16 +179,16 @@ class _Receiver:
     @property
     def _is_camera(self) -> bool:
         """Whether the source is of a kind for which FFmpeg can't tell an end from a lost connection."""
-        return bool(self._source.format) or self._source.public.startswith(("rtsp", "rtp", "udp"))
+        return bool(self._source.format) or self._source.display_name.startswith(("rtsp", "rtp", "udp"))
 
     def _broke_off(self) -> MaskletError:
-        return MaskletError(f"{self._source.public} broke off at {self._timeline.last_time:.1f} s")
+        return MaskletError(f"{self._source.display_name} broke off at {self._timeline.last_time:.1f} s")
 
     def _read_file(self, container: InputContainer, seconds: float) -> None:
         """Read every frame of a file on a server, which has a duration and waits for us."""
         reached, step = 0.0, 0.0
         try:
-            for lazy_frame in decoding.lazy_frames(container, self._source.public):
+            for lazy_frame in decoding.lazy_frames(container, self._source.display_name):
                 reached, step = lazy_frame.time, lazy_frame.time - reached
                 self._buffer.put(lazy_frame)
         except DamagedVideoError as error:
@@ -192,14 +196,14 @@ class _Receiver:
                 raise DamagedVideoError(str(error).replace("is damaged", "broke off")) from None
         if self._format == "hls" and reached + step < seconds - 1:  # FFmpeg skips what it can't open
             raise DamagedVideoError(
-                f"{self._source.public} gave {reached + step:.1f} of its {seconds:.1f} s: "
+                f"{self._source.display_name} gave {reached + step:.1f} of its {seconds:.1f} s: "
                 "some segments are missing, or are not plain http"
             )
 
     def _read_live(self, container: InputContainer, hung_up: bool) -> bool:
         """Read a live connection's frames. Return False, with none read, if they repeat the last one's."""
-        stream = decoding.video_stream(container, self._source.public)
-        lazy_frames = decoding.lazy_frames(container, self._source.public, lossy=True)
+        stream = decoding.video_stream(container, self._source.display_name)
+        lazy_frames = decoding.lazy_frames(container, self._source.display_name, lossy=True)
         if self._format == "hls":  # it starts some segments back
             lazy_frames = dropwhile(lambda frame: frame.pts_seconds in self._timestamps, lazy_frames)
         if container.format.flags & Flags.no_timestamps.value:  # type: ignore[operator]
@@ -214,7 +218,7 @@ class _Receiver:
                     return False
                 if self._timeline.num_frames:
                     gap = self._timeline.resume(lazy_frame)
-                    log.warning("Reconnected to %s, after a gap of %.1f s", self._source.public, gap)
+                    log.warning("Reconnected to %s, after a gap of %.1f s", self._source.display_name, gap)
             self._timestamps.append(lazy_frame.pts_seconds)
             self._buffer.put_live(self._timeline.place(lazy_frame), stream.width * stream.height)
         return True

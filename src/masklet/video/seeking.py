@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from masklet.errors import MaskletError
 from masklet.structures.images import RgbImage
-from masklet.structures.tracks import VideoInfo
+from masklet.structures.video_info import VideoInfo
 from masklet.video import decoding, files, folders
 from masklet.video.lazy_frames import LazyFrame
 

@@ -13,7 +13,7 @@ from masklet.structures.images import RgbImage
 
 _THUMBNAIL_PIXELS = 10_000
 WINDOW_FRAMES = 48
-LEAD_IN = 3
+LEAD_IN_FRAMES = 3
 """This many frames before a window decide whether a cut lies at its start."""
 
 
@@ -27,14 +27,14 @@ def split_windows(
     """Yield windows of at most `max_frames` frames and about `max_bytes` bytes, each within one shot.
 
     The same video always gives the same windows, which is what lets a run resume. To go on from a window's
-    `first` frame, give the `LEAD_IN` frames before it too, and the `shot` of the last.
+    `first` frame, give the `LEAD_IN_FRAMES` frames before it too, and the `shot` of the last.
     """
     cuts = _CutDetector()
     pending: list[DecodedFrame] = []
     before = None
     for frame in frames:
         if frame.index < first:
-            if frame.index >= first - LEAD_IN:
+            if frame.index >= first - LEAD_IN_FRAMES:
                 cuts.update(frame.image)
                 before = frame
             continue

@@ -14,9 +14,10 @@ from PIL import Image, ImageOps
 
 from masklet.errors import MaskletError, missing_file_error
 from masklet.settings import check_times
+from masklet.store.metadata import Metadata
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.images import RgbImage, resize
-from masklet.structures.tracks import DEFAULT_FPS
+from masklet.structures.video_info import DEFAULT_FPS
 from masklet.video import files, folders
 from masklet.video.fingerprint import VideoFiles
 from masklet.video.lazy_frames import DamagedVideoError, LazyFrame, check_frame_size
@@ -50,10 +51,10 @@ class Video:
         return self.files.fingerprint if self.files else None
 
     @property
-    def location(self) -> dict[str, str | None]:
+    def location(self) -> Metadata:
         """The path, and a digest of the files' sizes and dates. While they hold, so does the fingerprint."""
         source = str(self.path.resolve()) if self.path else None
-        return {"source": source, "files": self.files.status_digest if self.files else None}
+        return Metadata(source=source, files=self.files.status_digest if self.files else None)
 
     def check_unchanged(self, frame_number: int = 0) -> None:
         """Raise `MaskletError` if the file that holds a frame is no longer the one that was opened."""
@@ -134,9 +135,9 @@ def _retimed(lazy_frames: Callable[[], Iterable[LazyFrame]], fps: float) -> Iter
 
 def _open_source(source: Source, end: float) -> tuple[Video, float | None]:
     """Return the whole video, and its duration in seconds if a header states one."""
-    if live := LiveSource.named(source):
+    if live := LiveSource.parse(source):
         lazy_frames = partial(live.lazy_frames, end)
-        return Video(live.name, lazy_frames, None, repeatable=False, live_source=live.public), None
+        return Video(live.name, lazy_frames, None, repeatable=False, live_source=live.display_name), None
     if not isinstance(source, str | os.PathLike):
         return _open_images(source), None
     path = Path(source)

@@ -37,7 +37,7 @@ _CODECS = {
         ".webm": _VP9._replace(pixel_format="yuva420p"),
         ".mov": _Codec("prores_ks", "yuva444p10le", {"profile": "4444", "qscale": "6"}),
     },
-    "faithful": {".mp4": _Codec("libx264", "yuv444p", {**_H264.options, "crf": "12"})},
+    "near_lossless": {".mp4": _Codec("libx264", "yuv444p", {**_H264.options, "crf": "12"})},
 }
 
 
@@ -59,7 +59,7 @@ def write_video(
     """Encode pairs of a time in seconds and an image as a video. `fps` is their mean rate.
 
     The file has no metadata, and is written atomically. An `opaque` video is H.264 in 4:2:0 with its index
-    at the front, unless it is WebM. A `transparent` one takes RGBA. A `faithful` one is for networks to
+    at the front, unless it is WebM. A `transparent` one takes RGBA. A `near_lossless` one is for networks to
     read: of any size, in 4:4:4, and nearly lossless.
     """
     check_suffix(path, kind)

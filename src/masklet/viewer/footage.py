@@ -15,7 +15,7 @@ from masklet.store import Store
 from masklet.structures.boxes import expand_box
 from masklet.structures.images import RgbImage, crop, resize, square_pixel_shape
 from masklet.structures.masks import Mask
-from masklet.structures.tracks import VideoInfo
+from masklet.structures.video_info import VideoInfo
 from masklet.video import Video, find_videos, open_video, pixel_aspect
 from masklet.video.seeking import Seeker
 
@@ -60,7 +60,7 @@ class Footage:
         height, width = mask.patch.shape
         side = 1.1 * max(height, width, 8)
         box = expand_box(mask.box, (side - width) / 2, (side - height) / 2, *self.shape)
-        part = np.where(mask.within(box)[..., None], crop(image, box), crop(image, box) // 2)
+        part = np.where(mask.crop_to(box)[..., None], crop(image, box), crop(image, box) // 2)
         size = (max(round(_THUMBNAIL_SIDE_PIXELS * n / max(part.shape)), 1) for n in part.shape[:2])
         return _jpeg(resize(part, *size))
 

@@ -23,7 +23,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from masklet.errors import MaskletError, describe, file_errors_explained
+from masklet.errors import MaskletError, describe_error, file_errors_explained
 from masklet.results.editor import find_results
 from masklet.store import Store
 from masklet.utils.files import PathLike
@@ -130,7 +130,7 @@ def application(stores: Mapping[str, Path], shown: Mapping[str, ViewerSession], 
         return await run_in_threadpool(answer, request, ViewerSession.correct, body)
 
     def refuse(_: Request, error: Exception) -> Response:
-        return PlainTextResponse(describe(error).encode(errors="replace"), 400)
+        return PlainTextResponse(describe_error(error).encode(errors="replace"), 400)
 
     routes = [
         Route("/api/names", lambda _: _json(list(stores))),

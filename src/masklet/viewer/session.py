@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from masklet.errors import MaskletError, describe, unknown_name_error
+from masklet.errors import MaskletError, describe_error, unknown_name_error
 from masklet.rendering import colour_of
 from masklet.results import result_folder
 from masklet.results.editor import Editor
@@ -202,7 +202,7 @@ class ViewerSession:
         except _CancelledError:
             pass
         except (MaskletError, OSError) as error:
-            log.warning("The correction is saved, but not the tables: %s", describe(error))
+            log.warning("The correction is saved, but not the tables: %s", describe_error(error))
 
 
 class _CancelledError(Exception):

@@ -13,10 +13,10 @@ __all__ = [
     "COMPUTER_MOUSE",
     "VOCABULARIES",
     "Vocabulary",
-    "class_names",
     "concept",
     "find_class",
-    "translation",
+    "match_classes",
+    "parse_class_names",
 ]
 
 COMPUTER_MOUSE = "computer mouse"
@@ -27,7 +27,7 @@ _DETECTOR_PRIOR = 0.1
 _UNVERIFIABLE_DETECTOR_PRIOR = 0.3  # for a class such as person, which the classifier cannot confirm
 
 
-def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     """Map each label to the class of the same name, or else of the same concept, such as sedan to car.
 
     Labels that match no class are left out.
@@ -42,7 +42,7 @@ def translation(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]
     return {label: name for label, name in found.items() if name is not None}
 
 
-def class_names(given: str | Sequence[str] | None) -> list[str]:
+def parse_class_names(given: str | Sequence[str] | None) -> list[str]:
     """Return the names that a user gave for `classes`, as a list or with commas, without blank ones."""
     names = given.split(",") if isinstance(given, str) else given
     return [name for name in names or () if name.strip()]

@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from masklet.errors import MaskletError
+
+ATTENTION = "masklet"
+"""The name under which `_attention` is registered with transformers."""
 
 _MASKS = 4
 _FIRST_MASK_TOKEN = 2  # after the tokens for presence and IoU
@@ -71,6 +75,30 @@ def attend_to_memory(model: Any, height: int, width: int, **inputs: Any) -> Tens
         output = attention(**inputs)
     _require(any(given is positions for given in rotary_inputs), "position_ids")
     return output
+
+
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    scaling: float,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Compute unmasked attention on (batch, heads, tokens, channels), fused only if it has several heads.
+
+    OpenVINO 2026.5 miscompiles fused attention with a single head, as SAM 2's first block and its
+    memory attention have.
+    """
+    if query.shape[1] == 1:
+        output = (query @ key.transpose(2, 3) * scaling).softmax(-1) @ value
+    else:
+        output = functional.scaled_dot_product_attention(query, key, value, scale=scaling)
+    return output.transpose(1, 2).contiguous(), None
+
+
+transformers.AttentionInterface.register(ATTENTION, _attention)
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:

@@ -21,6 +21,7 @@ def choose_device(wanted: str = "auto") -> str:
 
 
 def _likely_gpu() -> str | None:
+    """Return the kind of GPU whose driver is installed, if any."""
     if platform.system() == "Darwin":
         return "mps" if platform.machine() == "arm64" else None
     try:

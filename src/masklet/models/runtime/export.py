@@ -1,6 +1,6 @@
-"""The program that derives a card or a graph from a checkpoint's folder, and the function that starts it.
+"""Exporting a checkpoint to the cache: its compiled graphs, and its metadata.
 
-It is a process of its own, so that the gigabytes which PyTorch takes are given back before tracking goes on.
+That runs in a process of its own, so that the gigabytes which PyTorch takes are given back before tracking.
 """
 
 import io
@@ -9,30 +9,74 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from masklet.errors import first_line
 from masklet.models.runtime import cache
+from masklet.models.runtime.checkpoints import Checkpoint
+from masklet.models.runtime.graphs import Arrays, GraphSpec
 from masklet.models.runtime.precision import TOLERANCES, output_error
-from masklet.utils.telemetry import quiet_hub, quiet_openvino
+from masklet.utils.telemetry import import_hub, import_openvino
+
+
+class MetadataTask(NamedTuple):
+    """Caches what a function says of a checkpoint's folder."""
+
+    describe: Callable[[Path], dict[str, Any]]
+
+    def write(self, folder: Path, path: Path) -> None:
+        cache.write(path, self.describe(folder))
 
 
 class GraphTask(NamedTuple):
-    """Describes a graph to compile: the class `source` of the module `sources`."""
+    """Compiles a graph for this processor: in `precision` if that passes the check, and otherwise in f32."""
 
-    sources: str
-    source: str
-    examples: Sequence[NDArray[Any]]
+    load: Callable[[Path], Any]
+    spec: GraphSpec
+    examples: Arrays
     """Inputs that fix the graph's shapes, and on which a reduced precision is checked."""
     precision: str
-    quantizer: str | None
-    """The function of `quantise` that makes the graph int8."""
+
+    def write(self, folder: Path, path: Path) -> None:
+        model, reference = self._convert(folder)
+        compiled, precision, error = self._compile(model, self.precision), self.precision, 0.0
+        if precision != "f32":
+            error = output_error(self.spec, compiled(list(self.examples)).to_tuple(), reference)
+            if error > TOLERANCES[precision]:
+                compiled, precision = self._compile(model, "f32"), "f32"
+        compiled.export_model(blob := io.BytesIO())
+        cache.write(path, {"precision": precision, "error": error}, blob.getbuffer())
+
+    def _convert(self, folder: Path) -> tuple[Any, Arrays]:
+        """Trace the graph to an OpenVINO model, and return that with PyTorch's outputs for the examples."""
+        import torch
+
+        forward = self.spec.forward
+
+        class Traced(torch.nn.Module):
+            def __init__(self, module: torch.nn.Module) -> None:
+                super().__init__()
+                self.module = module
+
+            def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+                return forward(self.module, *inputs)
+
+        traced, inputs = Traced(self.load(folder)).eval(), tuple(map(torch.tensor, self.examples))
+        with torch.no_grad():
+            reference = [output.numpy() for output in traced(*inputs)]
+            shapes = [tuple(tensor.shape) for tensor in inputs]
+            return import_openvino().convert_model(traced, example_input=inputs, input=shapes), reference
+
+    def _compile(self, model: Any, precision: str) -> Any:
+        from masklet.models.runtime.quantize import quantize
+
+        model = model.clone()
+        if precision == "int8" and self.spec.int8_layers:
+            quantize(model, self.spec.int8_layers)
+        return import_openvino().Core().compile_model(model, "CPU", cpu_options(precision))
 
 
 def cpu_options(precision: str) -> dict[str, Any]:
@@ -43,8 +87,17 @@ def cpu_options(precision: str) -> dict[str, Any]:
     }
 
 
-def run_process(folder: Path, path: Path, task: GraphTask | None) -> str | None:
-    """Have a new process write a graph to `path`, or the card if `task` is None. Return why it failed."""
+def run(task: GraphTask | MetadataTask, checkpoint: Checkpoint, path: Path) -> cache.Entry:
+    """Do a task for a checkpoint in a new process, and return the entry that it wrote at `path`."""
+    if cause := _run_child(task, checkpoint.folder, path):
+        raise checkpoint.unusable(cause)
+    if not (entry := cache.read(path)):
+        raise checkpoint.unusable(f"{path} was written but cannot be read back; set MASKLET_CACHE")
+    return entry
+
+
+def _run_child(task: GraphTask | MetadataTask, folder: Path, path: Path) -> str | None:
+    """Run the process, and return why it failed if it did."""
     command = [sys.executable, "-Pc", f"from {__name__} import main; main()"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     pipe, messages = subprocess.PIPE, b""
@@ -56,43 +109,13 @@ def run_process(folder: Path, path: Path, task: GraphTask | None) -> str | None:
     ):
         assert child.stdin
         assert child.stdout
-        pickle.dump((folder, path, task), child.stdin)
+        pickle.dump((task, folder, path), child.stdin)
         child.stdin.flush()  # and it stays open, since the child exits when it closes
         messages = child.stdout.read()
         child.wait()
     if child.returncode == 1 and (lines := messages.decode(errors="replace").splitlines()):
         return lines[-1]
     return "its compilation was killed" if child.returncode else None
-
-
-def write_graph(folder: Path, path: Path, task: GraphTask) -> None:
-    """Compile a graph for this processor: in the task's precision if that passes the check, else in f32."""
-    import torch
-
-    from masklet.models.runtime import quantize
-
-    openvino = quiet_openvino()
-    module = getattr(import_module(task.sources), task.source)(folder).eval()
-    inputs = tuple(map(torch.tensor, task.examples))
-    with torch.no_grad():
-        model = openvino.convert_model(module, example_input=inputs, input=[tuple(x.shape) for x in inputs])
-
-    def compile_in(precision: str) -> Any:
-        copy = model.clone()
-        if precision == "int8" and task.quantizer:
-            getattr(quantize, task.quantizer)(copy)
-        return openvino.Core().compile_model(copy, "CPU", cpu_options(precision))
-
-    precision, error = task.precision, 0.0
-    compiled = compile_in(precision)
-    if precision != "f32":
-        with torch.no_grad():
-            reference = [output.numpy() for output in module(*inputs)]
-        error = output_error(task.source, compiled(list(task.examples)).to_tuple(), reference)
-        if error > TOLERANCES[precision]:
-            precision, compiled = "f32", compile_in("f32")
-    compiled.export_model(blob := io.BytesIO())
-    cache.write(path, {"precision": precision, "error": error}, blob.getbuffer())
 
 
 def _exit_with_parent() -> None:
@@ -109,16 +132,11 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     """Do the task on standard input. On failure, the last line of standard error is the cause."""
-    folder, path, task = pickle.load(sys.stdin.buffer)
+    task, folder, path = pickle.load(sys.stdin.buffer)
     _exit_with_parent()
-    quiet_hub()
+    import_hub()
     try:
-        if task:
-            write_graph(folder, path, task)
-        else:
-            from masklet.models.modules import sources
-
-            cache.write(path, sources.describe(folder))
+        task.write(folder, path)
     except Exception as error:
         sys.stdout.flush()
         sys.exit(f"\n{first_line(error)}")

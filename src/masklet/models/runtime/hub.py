@@ -10,7 +10,7 @@ from types import ModuleType
 from masklet.errors import MaskletError, first_line
 from masklet.models.runtime import cache
 from masklet.utils.files import short_digest
-from masklet.utils.telemetry import quiet_hub
+from masklet.utils.telemetry import import_hub
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def download(name: str, commit: str, role: str) -> Path:
 @contextmanager
 def _client(name: str, role: str) -> Iterator[ModuleType]:
     """Yield the hub's client, and turn its errors into one line."""
-    client = quiet_hub()
+    client = import_hub()
     try:
         yield client
     except client.errors.GatedRepoError as error:

@@ -1,9 +1,9 @@
 """Choosing a precision, and the check that a network must pass before it runs in a reduced one."""
 
+import logging
 import math
 import os
 import platform
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from masklet.errors import unknown_name_error
+from masklet.models.runtime.graphs import Arrays, GraphSpec
 from masklet.structures.images import RgbImage, resize
 from masklet.utils.files import short_digest
-from masklet.utils.telemetry import quiet_openvino
+from masklet.utils.telemetry import import_openvino
+
+log = logging.getLogger(__name__)
 
 PRECISIONS = ("bf16", "int8", "f32")
 TOLERANCES = {"int8": 0.5, "bf16": 0.3, "f16": 0.3, "f32": 0.05}
@@ -28,7 +31,6 @@ They catch a network that is broken, and do not certify accuracy. docs/tracking.
 PROBE_BOX = np.array([[0.545, 0.67, 0.98, 0.998]], np.float32)
 """The box of the astronaut's helmet, as (x0, y0, x1, y1) in [0, 1]."""
 
-_COMPARED_QUERIES = 5
 _OPENCV_FEATURES = 512  # CV_HARDWARE_MAX_FEATURE
 
 
@@ -47,13 +49,13 @@ def cpu_precision() -> str:
 
 def cpu_has_bf16() -> bool:
     """Return whether the processor has bf16 instructions."""
-    return "BF16" in quiet_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 @cache
 def processor_id() -> str:
     """Return a digest of the processor's model and instruction sets, which decide the kernels that run."""
-    core = quiet_openvino().Core()
+    core = import_openvino().Core()
     return short_digest(
         platform.system(),
         core.get_property("CPU", "FULL_DEVICE_NAME"),
@@ -73,15 +75,15 @@ def probe_images(height: int, width: int, subject: str = "astronaut") -> RgbImag
         return resize(np.asarray(image), height, width)[None]
 
 
-def output_error(source: str, outputs: Sequence[NDArray[Any]], reference: Sequence[NDArray[Any]]) -> float:
+def output_error(spec: GraphSpec, outputs: Arrays, reference: Arrays) -> float:
     """Return the largest relative L2 error of a network's outputs against its outputs in f32.
 
-    `source` names the network's class. The error is infinite if an output is not finite.
+    The error is infinite if an output is not finite.
     """
     if not all(np.isfinite(output).all() for output in outputs):
         return math.inf
-    if source == "Detect":
-        outputs, reference = _matched_queries(outputs, reference)
+    if spec.align:
+        outputs, reference = spec.align(outputs, reference)
     return max(_relative_error(*pair) for pair in zip(outputs, reference, strict=True))
 
 
@@ -90,23 +92,6 @@ def _relative_error(output: NDArray[Any], reference: NDArray[Any]) -> float:
     return float(np.linalg.norm(output - expected) / max(float(np.linalg.norm(expected)), 1e-6))
 
 
-def _matched_queries(
-    outputs: Sequence[NDArray[Any]], reference: Sequence[NDArray[Any]]
-) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
-    """Pair the most confident queries of each side with the nearest query of the other.
-
-    A detector's output is a set, and rounding may hand an object to another query. Boxes are weighted by
-    confidence, since those of queries that found nothing are noise.
-    Both arguments are confidences (1, n), scores (1, n, labels) and boxes (1, n, 4).
-    """
-    outputs, reference = (
-        [conf, scores, conf[..., None] * boxes] for conf, scores, boxes in (outputs, reference)
-    )
-    ours, theirs = (np.column_stack([output[0] for output in side]) for side in (outputs, reference))
-    our_best, their_best = (np.argsort(-rows[:, 0])[:_COMPARED_QUERIES] for rows in (ours, theirs))
-    our_matches = [np.linalg.norm(ours - theirs[query], axis=1).argmin() for query in their_best]
-    their_matches = [np.linalg.norm(theirs - ours[query], axis=1).argmin() for query in our_best]
-    return (
-        [output[0, [*our_best, *our_matches]] for output in outputs],
-        [output[0, [*their_matches, *their_best]] for output in reference],
-    )
+def log_fallback(spec: GraphSpec, error: float, tried: str, fallback: str) -> None:
+    """Warn that a graph failed its check."""
+    log.warning("The graph %s is off by %.0f%% %s, so it runs %s", spec.name, 100 * error, tried, fallback)

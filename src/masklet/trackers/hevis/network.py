@@ -94,20 +94,7 @@ def precision(maps: Maps) -> Tensor:
     return torch.cat([learned, fixed])[: len(fixed)]
 
 
-class Encode(nn.Module):
-    """The graph that turns pictures into their pyramids. Clips that share a frame share its pyramid."""
-
-    def __init__(self, network: Network | Path) -> None:
-        super().__init__()
-        self.network = network if isinstance(network, Network) else Network.load(network)
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.network.encode(*inputs))
-
-
-class Decode(Encode):
-    """The graph that turns a clip's pyramids, given one after another, into `clustering.ClipMaps`."""
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        maps = self.network.decode([torch.cat(inputs[level::4]) for level in range(4)])
-        return maps.embedding, precision(maps), maps.spike.sigmoid(), maps.foreground, maps.classes
+def clip_maps(network: Network, pyramids: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Decode the four pyramid levels of each of a clip's frames into the fields of `clustering.ClipMaps`."""
+    maps = network.decode([torch.cat(list(pyramids[level::4])) for level in range(4)])
+    return maps.embedding, precision(maps), maps.spike.sigmoid(), maps.foreground, maps.classes

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from masklet.models import Checkpoint
-from masklet.models.runtime import backends
+from masklet.models.runtime.backends import Network
+from masklet.models.runtime.graphs import Graph
 from masklet.models.runtime.precision import probe_images
 from masklet.structures.arrays import FloatArray
 from masklet.structures.frames import Window
@@ -20,35 +21,40 @@ from masklet.structures.tracks import Origin
 from masklet.trackers.hevis import sampling
 from masklet.trackers.hevis.clustering import ClipMaps, cluster
 from masklet.trackers.hevis.config import Config
+from masklet.trackers.hevis.graphs import DECODE, ENCODE, load_module
 from masklet.trackers.hevis.stitching import Stitcher
 from masklet.utils.prefetch import prefetch
 
 Shape = tuple[int, int]
-Graphs = Callable[[Shape], tuple[backends.Graph, backends.Graph]]
-"""`network.Encode` and `network.Decode` for pictures of a given height and width."""
+Graphs = Callable[[Shape], tuple[Graph, Graph]]
+"""Gives the graphs `ENCODE` and `DECODE` for images of a height and a width."""
 
 _SCALES = (1, 0.8, 1.25)
 
 
 class HevisTracker:
-    def __init__(self, config: Config, graphs: Graphs) -> None:
+    """A `Tracker` that runs a trained HEVis model."""
+
+    def __init__(self, config: Config, graphs: Graphs, identity: str) -> None:
+        self.identity = identity
         self.config = config
         self._graphs = graphs
 
     @classmethod
     def load(cls, folder: Path, config: Config, device: str) -> "HevisTracker":
-        """`config` is the folder's, perhaps with another size or sampling."""
-        checkpoint = Checkpoint(str(folder), "model", "masklet.trackers.hevis.network")
+        """Load a trained model. `config` is its folder's, perhaps with another size or sampling."""
+        checkpoint = Checkpoint(str(folder), "model")
         checkpoint.fetch()
+        network = Network(checkpoint, load_module, device)
 
         @cache
-        def load(shape: Shape) -> tuple[backends.Graph, backends.Graph]:
+        def load(shape: Shape) -> tuple[Graph, Graph]:
             probe = probe_images(*shape)
-            encode = backends.load_graph(checkpoint, "Encode", [probe], device)
+            encode = network.load_graph(ENCODE, [probe])
             clip = encode(probe) * config.architecture.frames
-            return encode, backends.load_graph(checkpoint, "Decode", clip, device)
+            return encode, network.load_graph(DECODE, clip)
 
-        return cls(config, load)
+        return cls(config, load, f"{checkpoint.identity} with {config}")
 
     @property
     def labels(self) -> Sequence[str]:

@@ -1,9 +1,8 @@
-"""The staged method of Luiten, Torr and Leibe (2019): detect, segment, and link by flow into tracklets.
+"""The staged tracker of Luiten, Torr and Leibe (2019): detect, segment, and match by optical flow.
 
-Its classifier and its merging by appearance serve every method, so they are in `pipeline` and `linking`.
+The paper's classifier and its merging by appearance serve every tracker, so they are in `linking`.
 """
 
-from masklet.trackers.staged.box_tracker import BoxTracker
 from masklet.trackers.staged.tracker import StagedTracker
 
-__all__ = ["BoxTracker", "StagedTracker"]
+__all__ = ["StagedTracker"]

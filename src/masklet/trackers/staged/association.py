@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from masklet.models import Detections, Segmenter, View
+from masklet.models import ImageEmbedding, Segmenter
 from masklet.structures.boxes import box_ious
+from masklet.structures.detections import Detections
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation, Tracklets
@@ -30,7 +31,7 @@ _ESTABLISHED = 5  # the credit that it takes to claim pixels back from another's
 
 
 class KeyframeAssociator:
-    """What is known about one window so far. `followers` are the objects in the latest keyframe."""
+    """Associates detections with tracks, keyframe by keyframe. `tracks` are those in the latest one."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class KeyframeAssociator:
         self._segmenter = segmenter
         self._motion = motion
         self._start = window.frames[0].index
-        self._embeddings: dict[int, View] = {}
+        self._embeddings: dict[int, ImageEmbedding] = {}
         self._observations: Tracklets = defaultdict(list)
         self._arrivals: list[tuple[int, ActiveTrack]] = []
         self.tracks = tracks
@@ -54,7 +55,7 @@ class KeyframeAssociator:
         self.present[self._start - 1] = {track.tracklet: track for track in tracks}
 
     def tracklets(self) -> Tracklets:
-        """Without the unsure detections that came to nothing, which aren't worth describing."""
+        """Return the window's tracklets, without the unsure detections that came to nothing."""
         unsure = {arrival.tracklet for _, arrival in self._arrivals if arrival.confidence < SURE}
         unsure -= {track.tracklet for track in self.tracks}
         return {
@@ -71,19 +72,19 @@ class KeyframeAssociator:
         self._record(index, track, Origin.PROPAGATED)
 
     def step(self, index: int, found: Detections, expected: Sequence[Mask]) -> None:
-        """Take the followers into this keyframe, where flow expects them, and start new ones."""
+        """Take the active tracks into this keyframe, where flow expects them, and start new ones."""
         frame, tracks = self._motion.frames[index], self.tracks
         frames = index - self.keyframes[-1] if self.keyframes else 1
         self.keyframes.append(index)
         self.tracks = []
         found = choose_boxes(found, expected)
         kept = self._unchanged(index - frames, index, found, tracks, expected) if frames > 1 else {}
-        masks = dict(kept.values())
+        masks = dict(kept.values()) | dict(enumerate(found.masks or ()))
         fresh = [j for j in range(len(found)) if j not in masks]
         fillable = {i: expected[i] for i, f in enumerate(tracks) if f.may_fill(frame) and i not in kept}
         embedding = None
         if len(boxes := np.vstack([found.boxes[fresh], mask_boxes(list(fillable.values()))])):
-            embedding = self._embeddings[index] = self._segmenter.look(frame.image, boxes)
+            embedding = self._embeddings[index] = self._segmenter.encode(frame.image, boxes)
             masks |= zip(fresh, segment(embedding, found.boxes[fresh], expected), strict=True)
         proposals = propose(found, [masks[j] for j in range(len(found))], expected)
         matches = hungarian_match(tracks, expected, proposals, frame.image)
@@ -115,7 +116,7 @@ class KeyframeAssociator:
         tracks: Sequence[ActiveTrack],
         expected: Sequence[Mask],
     ) -> dict[int, tuple[int, Mask]]:
-        """The followers that need no new mask, being still or tiny, each with its detection and its mask."""
+        """Return the tracks that need no new mask, being still or tiny, with their detections and masks."""
         kept: dict[int, tuple[int, Mask]] = {}
         if not (tracks and len(found)):
             return kept
@@ -130,7 +131,7 @@ class KeyframeAssociator:
     def _reclaim(
         self,
         frame: DecodedFrame,
-        embedding: View,
+        embedding: ImageEmbedding,
         lost: ActiveTrack,
         expected: Mask,
         owned: list[tuple[ActiveTrack | None, Proposal]],
@@ -169,7 +170,7 @@ class KeyframeAssociator:
                 if embedding is None or not embedding.covers(boxes[0]):
                     if later - index > 1 and not track.has_colours(frame.image, expected):
                         break
-                    embedding = self._segmenter.look(frame.image, boxes)
+                    embedding = self._segmenter.encode(frame.image, boxes)
                 if not (mask := track.find(frame.image, embedding, expected, self.proposals(index))):
                     break
                 self._record(later := index, track := track.filled(mask, 1), Origin.FILLED)

@@ -1,10 +1,10 @@
-"""The frames between two keyframes: masks are carried there, and segmented anew where that is in doubt."""
+"""The frames between two keyframes: masks are propagated there, and segmented anew where that fails."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
-from masklet.models import Segmenter, View
+from masklet.models import ImageEmbedding, Segmenter
 from masklet.settings import Preset
 from masklet.structures.boxes import box_ious
 from masklet.structures.masks import Mask
@@ -14,13 +14,15 @@ from masklet.trackers.staged.motion import WindowMotion
 from masklet.trackers.staged.propagation import propagate_mask
 from masklet.trackers.staged.proposals import SURE, main_boxes, remainder, segment
 
-_HARMLESS = 0.1  # a disagreement between the two sides that carrying makes up for
+_HARMLESS = 0.1  # a disagreement between the two sides that propagation makes up for
 
 _Ends = Mapping[int, tuple[ActiveTrack, ActiveTrack]]
 """By tracklet: the object in the first frame of a stretch, and in the last."""
 
 
 class MaskInterpolator:
+    """Gives each tracklet its masks in the frames that are not keyframes."""
+
     def __init__(
         self, segmenter: Segmenter, motion: WindowMotion, associator: KeyframeAssociator, preset: Preset
     ) -> None:
@@ -30,7 +32,7 @@ class MaskInterpolator:
         self._preset = preset
 
     def fill(self, first: int, last: int) -> None:
-        """Touches only the frames between the two, so that several stretches can be filled at once."""
+        """Fill the frames between two keyframes. Several threads may each fill a stretch."""
         before, after = self._associator.present[first], self._associator.present[last]
         self._bridge(first, last, {id: (before[id], after[id]) for id in before if id in after})
         for id in sorted(before.keys() - after.keys()):
@@ -39,45 +41,47 @@ class MaskInterpolator:
             self._spread(after[id], range(last, first, -1))
 
     def _bridge(self, first: int, last: int, ends: _Ends) -> None:
-        """Carry from both sides. The objects that the sides disagree on share a look at the middle frame."""
+        """Propagate from both sides, and segment the objects that they disagree on in the middle frame."""
         if last - first < 2:
             return
         frames = [self._motion.frames[index] for index in range(first, last + 1)]
-        carried, needs = {}, {}
+        propagated, needs = {}, {}
         for id, (early, late) in ends.items():
             if late.mask is early.mask and all(
                 self._motion.is_still(first, s.index, early.mask) for s in frames
             ):
-                carried[id], doubt = [early.mask] * (last - first - 1), 0.0
+                propagated[id], disagreement = [early.mask] * (last - first - 1), 0.0
             else:
-                carried[id], doubt = propagate_mask(frames, early.mask, late.mask, self._preset.carry_pixels)
-            needs[id] = (doubt - _HARMLESS) * (last - first) * _importance(early, late)
+                propagated[id], disagreement = propagate_mask(
+                    frames, early.mask, late.mask, self._preset.propagation_pixels
+                )
+            needs[id] = (disagreement - _HARMLESS) * (last - first) * _importance(early, late)
         middle, offset = (first + last) // 2, (last - first) // 2 - 1
-        doubted = []
+        disputed = []
         if max(needs.values(), default=0) > self._preset.patience:
-            doubted = [id for id in ends if needs[id] > self._preset.patience / 2]
-        for id in sorted(ends.keys() - doubted):
-            for index, mask in enumerate(carried[id], first + 1):
+            disputed = [id for id in ends if needs[id] > self._preset.patience / 2]
+        for id in sorted(ends.keys() - disputed):
+            for index, mask in enumerate(propagated[id], first + 1):
                 if mask.area:
                     self._associator.propagate(index, _at(*ends[id], mask))
-        if not doubted:
+        if not disputed:
             return
 
         # An object that both sides lose is looked for where it was.
         guesses = {
-            id: carried[id][offset] if carried[id][offset].area else ends[id][0].mask for id in doubted
+            id: propagated[id][offset] if propagated[id][offset].area else ends[id][0].mask for id in disputed
         }
-        embedding = self._segmenter.look(
+        embedding = self._segmenter.encode(
             self._motion.frames[middle].image, main_boxes(list(guesses.values()))
         )
         found = {id: _at(*ends[id], _redrawn(embedding, guess)) for id, guess in guesses.items()}
         for track in found.values():
             self._associator.propagate(middle, track)
-        self._bridge(first, middle, {id: (ends[id][0], found[id]) for id in doubted})
-        self._bridge(middle, last, {id: (found[id], ends[id][1]) for id in doubted})
+        self._bridge(first, middle, {id: (ends[id][0], found[id]) for id in disputed})
+        self._bridge(middle, last, {id: (found[id], ends[id][1]) for id in disputed})
 
     def _spread(self, track: ActiveTrack, frames: range) -> None:
-        """Carry from one side, as long as the object keeps its colours and no other has its place."""
+        """Propagate from one side, as long as the object keeps its colours and no other has its place."""
         if track.confidence < SURE:
             return
         least = 0.2 * track.mask.area
@@ -94,11 +98,11 @@ def _at(early: ActiveTrack, late: ActiveTrack, mask: Mask) -> ActiveTrack:
 
 
 def _importance(early: ActiveTrack, late: ActiveTrack) -> float:
-    """1 for a sure object of some size. A speck's mask is as much in doubt after a look as before."""
+    """Return 1 for a sure object of some size, and less for a speck, which segmenting would not improve."""
     return min(max(early.side, late.side) / SMALL, 1) * max(early.confidence, late.confidence) ** 2
 
 
-def _redrawn(embedding: View, guess: Mask) -> Mask:
+def _redrawn(embedding: ImageEmbedding, guess: Mask) -> Mask:
     """The segmenter's mask from the guess's box, then from its own if that differs, unless it strays."""
     prompt = main_boxes([guess])
     (mask,) = segment(embedding, prompt, [guess])

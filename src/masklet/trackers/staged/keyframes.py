@@ -5,10 +5,11 @@ from concurrent.futures import Executor, Future
 
 import numpy as np
 
-from masklet.models import Detections, Detector
+from masklet.models.protocols import Detector, batch_size_of, detect
 from masklet.settings import Preset
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import box_ious
+from masklet.structures.detections import Detections
 from masklet.structures.masks import Mask
 from masklet.trackers.staged.matching import ActiveTrack
 from masklet.trackers.staged.motion import WindowMotion
@@ -16,11 +17,13 @@ from masklet.trackers.staged.proposals import SURE, WEAK, main_boxes, mask_boxes
 
 _SAME_PLACE = 0.4  # box IoU
 _SURPRISING = 0.25  # share of a box
-# Two looks in this long are enough to tell a brief visit from a ghost. Only large objects get more.
+# Two keyframes in this long are enough to tell a brief visit from a ghost. Only large objects get more.
 _ANY_SIZE_SECONDS, _LARGE = 0.3, 0.15
 
 
 class KeyframeScheduler:
+    """Chooses a window's keyframes, and runs the detector on them in `executor`."""
+
     def __init__(self, detector: Detector, motion: WindowMotion, preset: Preset, executor: Executor) -> None:
         self._detector = detector
         self._motion = motion
@@ -32,23 +35,29 @@ class KeyframeScheduler:
     def furthest(self, here: int) -> int:
         """The last frame that the next keyframe may be, if anything changes after this one."""
         later = range(here + 1, self._end + 1)
-        within = (index for index in later if self._motion.seconds(here, index) <= self._preset.most_seconds)
+        within = (
+            index
+            for index in later
+            if self._motion.seconds(here, index) <= self._preset.max_keyframe_gap_seconds
+        )
         return max(within, default=min(here + 1, self._end))
 
     def calm_until(self, here: int, tracks: Sequence[ActiveTrack]) -> int:
         """The last frame that the detector can skip for showing nothing new."""
-        if not self._preset.most_seconds:
+        if not self._preset.max_keyframe_gap_seconds:
             return here
         return self._motion.calm_until(here, self._end, [track.mask for track in tracks])
 
     def prepare(self, index: int) -> None:
         """Start the detector on a frame and, to fill its batch, on the likely keyframes after it."""
         batch: list[int] = []
-        while len(batch) < self._detector.batch_size and index not in self._coming and index not in batch:
+        while len(batch) < batch_size_of(self._detector) and index not in self._coming and index not in batch:
             batch.append(index)
             index = self.furthest(index)
         if batch:
-            future = self._executor.submit(self._detector, [self._motion.frames[i].image for i in batch])
+            future = self._executor.submit(
+                detect, self._detector, [self._motion.frames[i].image for i in batch]
+            )
             self._coming |= {index: (future, place) for place, index in enumerate(batch)}
 
     def detections(self, index: int) -> Detections:
@@ -64,7 +73,7 @@ class KeyframeScheduler:
         A box that the detector only now sees, or now misses, is no such event if its pixels are as they were.
         """
         brief = self._motion.seconds(here, aim) <= _ANY_SIZE_SECONDS
-        if aim - here <= (self._preset.least_frames if brief else 1):
+        if aim - here <= (self._preset.min_keyframe_gap_frames if brief else 1):
             return False
         found = self.detections(aim)
         found = found[found.confidences >= WEAK]

@@ -1,4 +1,4 @@
-"""Following objects from one frame into the next: UnOVOST's matching, and finding what was missed."""
+"""Matching tracks to proposals from one frame to the next: UnOVOST's Hungarian matching on warped IoU."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from masklet.models import View
+from masklet.models import ImageEmbedding
 from masklet.ops.colour import colour_histograms, histogram_vector
 from masklet.ops.optical_flow import Flow
 from masklet.structures.arrays import FloatArray
@@ -28,7 +28,7 @@ MIN_OVERLAP = 0.05
 """UnOVOST's least warped IoU for a link between frames."""
 FILL_SECONDS = 1.0
 SMALL = 0.08
-"""An object whose `side` is less has too few pixels to gain much from another look."""
+"""An object whose `side` is less has too few pixels to gain much from being segmented again."""
 _MAX_CREDIT = 50
 
 
@@ -95,7 +95,7 @@ class ActiveTrack:
         return self.credit >= 1 and abs(frame.time - self.seen_time) <= FILL_SECONDS
 
     def find(
-        self, image: RgbImage, embedding: View, expected: Mask, others: Sequence[Proposal]
+        self, image: RgbImage, embedding: ImageEmbedding, expected: Mask, others: Sequence[Proposal]
     ) -> Mask | None:
         """Segment where flow expects the object. It is there if shape and colours bear that out."""
         (found,) = segment(embedding, main_boxes([expected]), [expected])
@@ -119,7 +119,7 @@ class ActiveTrack:
 def hungarian_match(
     tracks: Sequence[ActiveTrack], expected: Sequence[Mask], proposals: Sequence[Proposal], image: RgbImage
 ) -> dict[int, int]:
-    """Each matched proposal's follower, by index: the Hungarian assignment on flow-warped IoU.
+    """Return the index of each matched proposal's track, by the Hungarian algorithm on flow-warped IoU.
 
     Beyond the paper, a slight overlap must be backed by kind and colour. Otherwise an object that
     vanishes would hand its id to whatever it touched. Between rivals, the established one is favoured.

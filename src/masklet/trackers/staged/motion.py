@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.ops.optical_flow import Flow, difference, thumbnail
+from masklet.ops.optical_flow import Flow, photometric_error, thumbnail
 from masklet.structures.arrays import FloatArray
 from masklet.structures.frames import Window
 from masklet.structures.images import RgbImage, crop
@@ -53,7 +53,7 @@ class WindowMotion:
         image = self._thumbnails[target]
         low, high = box.reshape(2, 2) * np.divide(image.shape[1::-1], self.frames[target].image.shape[1::-1])
         region = np.concatenate([np.floor(low), np.ceil(high)]).astype(int).tolist()
-        return float((difference(crop(expected, region), crop(image, region)) > _CHANGED).mean())
+        return float((photometric_error(crop(expected, region), crop(image, region)) > _CHANGED).mean())
 
     def calm_until(self, first: int, last: int, masks: list[Mask]) -> int:
         """The last frame up to which nothing can have come into view since `first`, which has these masks.

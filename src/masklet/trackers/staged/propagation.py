@@ -1,4 +1,4 @@
-"""Carrying an object's mask from two keyframes into the frames between them, with no network.
+"""Propagating an object's mask from two keyframes into the frames between them, with no network.
 
 Each pixel hears from both keyframes along the flow, from each as far as its colour there still
 matches. Where neither is sure, the colours that lay inside and outside the mask nearby decide.
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.ops.optical_flow import Flow, difference
+from masklet.ops.optical_flow import Flow, photometric_error
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import expand_box
 from masklet.structures.frames import DecodedFrame
@@ -19,7 +19,7 @@ from masklet.structures.masks import Mask
 
 _DEPTH = 6  # how many pixels from its edge a keyframe's mask is as sure as it gets
 _NOISE = 10  # the difference in colour at which a keyframe's word counts half
-_DOUBT = 0.15  # the weight of having no opinion, beside the keyframes' weights that sum to 1 at best
+_PRIOR_WEIGHT = 0.15  # the weight of having no opinion, beside the keyframes' weights that sum to 1 at best
 _CELLS, _LEVELS, _CHROMA_STEP = 6, 12, 8  # the colour model's grid: in space, and in each of Y, Cr and Cb
 _SURROUND = 20
 
@@ -27,7 +27,7 @@ _SURROUND = 20
 def propagate_mask(
     frames: Sequence[DecodedFrame], first: Mask, last: Mask, pixels: int
 ) -> tuple[list[Mask], float]:
-    """The masks in all stills but the outer two, and how far the two sides disagree, from 0 to 1.
+    """Return the masks in all frames but the outer two, and how far the two sides disagree, from 0 to 1.
 
     The work is done on crops of about `pixels` that travel with the object, so a small one gets
     flow of its own and a large one costs no more.
@@ -40,17 +40,17 @@ def propagate_mask(
     odds = _colour_odds((images[0], images[-1]), depths)
     forwards, backwards = _opinions(images, depths[0]), list(_opinions(images[::-1], depths[1]))[::-1]
 
-    masks, doubt = [], 0.0
+    masks, disagreement = [], 0.0
     for index, ((early, early_trust), (late, late_trust)) in enumerate(
         zip(forwards, backwards, strict=True), 1
     ):
         share = float(progress[index])
         weights = (1 - share) * early_trust, share * late_trust
-        depth = (weights[0] * early + weights[1] * late) / (weights[0] + weights[1] + _DOUBT)
+        depth = (weights[0] * early + weights[1] * late) / (weights[0] + weights[1] + _PRIOR_WEIGHT)
         masks.append(crops.paste(index, depth + cv2.GaussianBlur(odds[_bins(images[index])], (3, 3), 0.6)))
         disputed = np.count_nonzero(early * late < -2)  # beyond a pixel's jitter
-        doubt = max(doubt, float(disputed / (1 + np.count_nonzero((early > 0) | (late > 0)))))
-    return masks, doubt
+        disagreement = max(disagreement, float(disputed / (1 + np.count_nonzero((early > 0) | (late > 0)))))
+    return masks, disagreement
 
 
 class _Crops:
@@ -71,9 +71,9 @@ class _Crops:
         return np.asarray(cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REPLICATE), np.uint8)
 
     def mask(self, index: int, mask: Mask) -> NDArray[np.bool_]:
-        """A mask that the frame cuts goes on beyond it, as the picture does."""
+        """A mask that the frame cuts goes on beyond it, as the image does."""
         box = expand_box(mask.box, 1, 1, *self._frame_shape)
-        pixels, matrix = mask.within(box).view(np.uint8) * np.uint8(255), self._matrix(index, *box[:2])
+        pixels, matrix = mask.crop_to(box).view(np.uint8) * np.uint8(255), self._matrix(index, *box[:2])
         return cv2.warpAffine(pixels, matrix, self._size.tolist(), borderMode=cv2.BORDER_REPLICATE) > 127
 
     def paste(self, index: int, depth: FloatArray) -> Mask:
@@ -98,12 +98,12 @@ def _depth(mask: NDArray[np.bool_]) -> FloatArray:
 
 
 def _opinions(images: Sequence[RgbImage], depth: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
-    """For each picture but the outer two: the first one's depth carried there, and the trust in it."""
+    """For each image but the outer two: the first one's depth carried there, and the trust in it."""
     flow, depth = None, depth.clip(-_DEPTH, _DEPTH)
     for index in range(1, len(images) - 1):
         step = Flow.between(images[index - 1], images[index], refine=False)
         flow = flow.then(step) if flow else step
-        surprise = difference(flow.warp_thumbnail(images[0]), images[index]) / _NOISE
+        surprise = photometric_error(flow.warp_thumbnail(images[0]), images[index]) / _NOISE
         yield flow.warp_thumbnail(depth), 1 / (1 + surprise**2)
 
 

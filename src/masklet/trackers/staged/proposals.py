@@ -1,4 +1,4 @@
-"""One frame's proposals: from the detector's boxes to masks, one for each object."""
+"""One frame's proposals: from the detector's boxes to masks, and through mask NMS to one for each object."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.models import Detections, View
+from masklet.models import ImageEmbedding, MaskCandidate
 from masklet.settings import MAX_IN_FRAME
 from masklet.structures.arrays import FloatArray
-from masklet.structures.boxes import box_ious
+from masklet.structures.boxes import box_ious, repeated_boxes
+from masklet.structures.detections import Detections
 from masklet.structures.masks import Mask
 
 SURE = 0.8
@@ -51,46 +52,47 @@ def choose_boxes(found: Detections, expected: Sequence[Mask]) -> Detections:
         if overlaps.max(initial=0) > 0.5 and overlaps[strong].max(initial=0) <= 0.5:
             chosen[overlaps.argmax()] = True
     found = found[chosen]
-    repeats = np.tril(box_ious(found.boxes, found.boxes) > 0.85, -1).any(1)
+    repeats = repeated_boxes(found.boxes, 0.85)
     if (count := np.count_nonzero(~repeats)) > MAX_IN_FRAME:
         raise MaskletError(f"a frame shows {count} objects, above the limit of {MAX_IN_FRAME}")
     return found[np.flatnonzero(~repeats)]
 
 
-def segment(embedding: View, boxes: FloatArray, expected: Sequence[Mask]) -> list[Mask]:
+def segment(embedding: ImageEmbedding, boxes: FloatArray, expected: Sequence[Mask]) -> list[Mask]:
     return [
-        _best(readings, box, expected) for box, readings in zip(boxes, embedding.masks(boxes), strict=True)
+        _best(candidates, box, expected)
+        for box, candidates in zip(boxes, embedding.segment(boxes), strict=True)
     ]
 
 
-def merits(readings: Sequence[tuple[Mask, float]], box: FloatArray) -> FloatArray:
-    """How good the segmenter takes each reading of a box to be, and how well it fills the box."""
-    fits = box_ious(mask_boxes([mask for mask, _ in readings]), box[None])[:, 0]
-    return fits + [iou for _, iou in readings] + 0.1 * (np.arange(len(fits)) == 0)
+def score_candidates(candidates: Sequence[MaskCandidate], box: FloatArray) -> FloatArray:
+    """Score each candidate by its predicted IoU, and by how well it fills the box."""
+    fits = box_ious(mask_boxes([mask for mask, _ in candidates]), box[None])[:, 0]
+    return fits + [iou for _, iou in candidates] + 0.1 * (np.arange(len(fits)) == 0)
 
 
-def _best(readings: Sequence[tuple[Mask, float]], box: FloatArray, expected: Sequence[Mask]) -> Mask:
-    """Of the segmenter's readings of a box, the one that best fills it and agrees with the last frame.
+def _best(candidates: Sequence[MaskCandidate], box: FloatArray, expected: Sequence[Mask]) -> Mask:
+    """Of the segmenter's candidates of a box, the one that best fills it and agrees with the last frame.
 
     To lose a part of the object counts for more than to gain one.
     """
-    masks, merit = [mask for mask, _ in readings], merits(readings, box)
+    masks, scores = [mask for mask, _ in candidates], score_candidates(candidates, box)
     overlaps = box_ious(mask_boxes(expected), box[None])[:, 0]
     if overlaps.max(initial=0) > 0.4:
         before = expected[int(overlaps.argmax())]
-        merit += [0.5 * mask.iou(before) + 0.6 * mask.intersection(before) / before.area for mask in masks]
-    return masks[merit.argmax()]
+        scores += [0.5 * mask.iou(before) + 0.6 * mask.intersection(before) / before.area for mask in masks]
+    return masks[scores.argmax()]
 
 
 def propose(found: Detections, masks: Sequence[Mask], expected: Sequence[Mask]) -> list[Proposal]:
-    """A mask that was expected has first claim on its pixels, ahead of one that has spilled over it."""
-    proposals = list(map(Proposal, masks, found.confidences.tolist(), found.scores))
+    """Make a frame's proposals. A mask that was expected has first claim on its pixels."""
+    proposals = list(map(Proposal, masks, found.confidences.tolist(), found.class_scores))
     proposals.sort(key=lambda p: -p.confidence - 0.2 * max(map(p.mask.iou, expected), default=0))
     return mask_nms(proposals)
 
 
 def mask_nms(proposals: Sequence[Proposal]) -> list[Proposal]:
-    """Drop second masks of an object, given the best first.
+    """Apply mask non-maximum suppression (NMS) to proposals that are sorted with the best first.
 
     The paper drops any mask with an IoU of 0.2, which takes a partly hidden neighbour too. Here a mask
     only gives up the pixels that it shares, and goes if little is left of it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from masklet.models import Detector, Segmenter
-from masklet.settings import Preset
+from masklet.settings import PRESETS, Preset, Settings
 from masklet.structures.frames import Window
 from masklet.structures.tracklets import TrackerState, Tracklets
 from masklet.trackers.staged.association import KeyframeAssociator
@@ -18,10 +18,13 @@ from masklet.trackers.staged.motion import WindowMotion
 class StagedTracker:
     """Runs the detector and the segmenter on keyframes, which `preset` says how to choose."""
 
-    def __init__(self, detector: Detector, segmenter: Segmenter, preset: Preset) -> None:
+    def __init__(
+        self, detector: Detector, segmenter: Segmenter, preset: Preset = PRESETS[Settings.preset]
+    ) -> None:
         self._detector = detector
         self._segmenter = segmenter
         self._preset = preset
+        self.identity = f"{detector.identity}, {segmenter.identity}, {preset}"
 
     @property
     def labels(self) -> Sequence[str]:
@@ -30,7 +33,7 @@ class StagedTracker:
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
     ) -> tuple[Tracklets, TrackerState]:
-        """A shot's first frame is a keyframe, and so is every window's last."""
+        """Track one window. A shot's first frame is a keyframe, and so is every window's last."""
         motion = WindowMotion(window, self._preset.flow_pixels)
         tracks = [ActiveTrack.from_json(f) for f in state["tracks"]] if state and window.before else []
         associator = KeyframeAssociator(

@@ -11,16 +11,16 @@ from typing import TypeVar
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.evaluation.pairing import fitted
+from masklet.evaluation.pairing import fit_to_video
 from masklet.formats import openimages
 from masklet.formats.loading import NoAnnotationsError, load_all
-from masklet.structures.builder import even_times
+from masklet.structures.builder import default_timestamps
 from masklet.structures.tracks import NO_CLASS, Tracks
 from masklet.utils.listing import visible_entries
 from masklet.video import open_video
 from masklet.video.discovery import VIDEO_SUFFIXES
 from masklet.video.folders import list_files
-from masklet.vocabulary import VOCABULARIES, class_names, find_class, translation
+from masklet.vocabulary import VOCABULARIES, find_class, match_classes, parse_class_names
 
 UNKNOWN = -1
 """The class of an object from a format that has none."""
@@ -50,9 +50,9 @@ class DataSet:
         try:
             annotated = load_all(path, boxes=boxes)
         except NoAnnotationsError as error:
-            if len(error.inside) != 1:
+            if len(error.candidates) != 1:
                 raise
-            return cls.read(error.inside[0], footage, boxes)
+            return cls.read(error.candidates[0], footage, boxes)
         places, listing, videos = [*footage, *_places_near(path.absolute())], cache(_footage_in), []
         for name, tracks in annotated.items():
             source = tracks.video.source
@@ -88,7 +88,7 @@ class DataSet:
         """By label. Objects of any other label count as background."""
         if self.listed == [NO_CLASS]:
             return {NO_CLASS: UNKNOWN}
-        return {label: classes.index(name) for label, name in translation(self.listed, classes).items()}
+        return {label: classes.index(name) for label, name in match_classes(self.listed, classes).items()}
 
     def relabelled(self, rename: Callable[[str], str | None]) -> "DataSet":
         """The objects of a class that is renamed to None become regions to ignore."""
@@ -110,7 +110,7 @@ class DataSet:
 
         The last video with one of the `precious` classes is never given up, nor are fewer than `least`.
         """
-        rare = translation(self.labels, list(precious))
+        rare = match_classes(self.labels, list(precious))
         labels = [{track.label for track in tracks} & rare.keys() for tracks in self.videos]
         held = set(spared(labels, range(_FIFTH - 1, len(self.videos), _FIFTH)))
         held = held if len(held) >= least else set()
@@ -140,9 +140,9 @@ def choose_classes(sets: Sequence[DataSet], wanted: str | Sequence[str] | None) 
     """All that the sets have, with synonyms across sets as one; or those of a vocabulary, or of a list."""
     classes: list[str] = []
     for labels in (data.labels for data in sets):
-        known = translation(labels, classes)
+        known = match_classes(labels, classes)
         classes += [label for label in labels if label not in known]
-    names = class_names(wanted)
+    names = parse_class_names(wanted)
     if len(names) == 1 and names[0] in VOCABULARIES:
         return VOCABULARIES[names[0]]
     if not classes and len(names) > 1:
@@ -185,7 +185,7 @@ def _with_source(tracks: Tracks, source: Path) -> Tracks:
         stems = [Path(name).stem for name in footage.frame_names or ()]
         if stems and all(map(str.isdecimal, stems)):
             numbers = list(map(int, stems))
-            times = even_times(max(numbers[-1] + 1, tracks.video.num_frames))
+            times = default_timestamps(max(numbers[-1] + 1, tracks.video.num_frames))
             shown = tracks.with_video(replace(tracks.video, times=times)).sample(numbers)
             if sum(track.num_frames for track in shown) < sum(track.num_frames for track in tracks):
                 raise MaskletError(
@@ -193,6 +193,6 @@ def _with_source(tracks: Tracks, source: Path) -> Tracks:
                 )
             tracks = shown.with_video(replace(shown.video, frame_names=footage.frame_names))
         else:
-            tracks = fitted(tracks, replace(tracks.video, times=even_times(footage.count())))
+            tracks = fit_to_video(tracks, replace(tracks.video, times=default_timestamps(footage.count())))
             tracks = tracks.with_video(replace(tracks.video, frame_numbers=None))
     return tracks.with_video(replace(tracks.video, source=source))

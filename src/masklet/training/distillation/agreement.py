@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from masklet.evaluation import score
 from masklet.pipeline import Pipeline
-from masklet.settings import BoxPrompt, Options, Settings
+from masklet.settings import BoxPrompt, Settings
 from masklet.structures.tracks import Tracks
 from masklet.training.distillation.labelling import quietly
 from masklet.training.hevis.train import Trained
@@ -47,20 +48,24 @@ def clearest_boxes(tracks: Tracks) -> list[BoxPrompt]:
 
 
 def measure(
-    method: Callable[[Tracks], Pipeline],
+    pipeline: Pipeline,
     labelled: Sequence[Tracks],
     classes: Collection[str],
     advance: Callable[[], None],
+    from_boxes: bool = False,
 ) -> Agreement:
-    """`method` gives the pipeline for a clip."""
-    pairs, seconds, warm = [], 0.0, None
-    for labels in sorted(labelled, key=lambda tracks: -sum(track.num_frames for track in tracks)):
-        pipeline, clip = method(labels), labels.video.source or ""
+    """Run a pipeline on each labelled clip, and score it. With `from_boxes`, it gets each object's box."""
+    pairs, seconds = [], 0.0
+    busiest_first = sorted(labelled, key=lambda tracks: -sum(track.num_frames for track in tracks))
+    for labels in busiest_first:
+        run = partial(
+            pipeline.run, labels.video.source or "", boxes=clearest_boxes(labels) if from_boxes else None
+        )
         with quietly():
-            pipeline.load()
-            warm = warm or [pipeline.run(clip)]  # some graphs load only when a frame needs them
+            if labels is busiest_first[0]:  # some graphs load only when a frame needs them
+                run()
             start = time.perf_counter()
-            found = pipeline.run(clip)
+            found = run()
             seconds += time.perf_counter() - start
         pairs.append((labels, found.select([track.id for track in found if track.label in classes])))
         advance()
@@ -69,42 +74,41 @@ def measure(
 
 
 def rival_settings(
-    recorded: Mapping[str, Any], shared: Options, classes: Sequence[str], device: str
-) -> Options | None:
-    """Any with which a preset names the classes as the teacher did, given what its result `recorded`."""
-    settings = shared | {"classes": None}
-    if recorded.get("vocabulary") in VOCABULARIES:
-        settings["vocabulary"] = recorded["vocabulary"]
-    own = Path(recorded.get("detector", "").rpartition("@")[0])  # a folder is recorded with its stamp
-    if shared["detector"] == Settings.detector and own.name and own.is_dir():
-        settings["detector"] = str(own)
-    if recorded.get("boxes") or not {*classes} <= {*Pipeline(device=device, **settings).vocabulary.classes}:
+    recorded: Mapping[str, Any], shared: Settings, classes: Sequence[str], device: str
+) -> Settings | None:
+    """Return settings with which a preset names the classes as the teacher did, or None if there are none.
+
+    `recorded` are the settings that the teacher's result records, if it had one.
+    """
+    if recorded.get("boxes"):
         return None
-    return settings | {"classes": classes}
+    settings = replace(shared, classes=None)
+    if recorded.get("vocabulary") in VOCABULARIES:
+        settings = replace(settings, vocabulary=recorded["vocabulary"])
+    folder = Path(recorded.get("detector", "").rpartition("@")[0])  # a folder is recorded with its stamp
+    if shared.detector == Settings.detector and folder.name and folder.is_dir():
+        settings = replace(settings, detector=folder)
+    known = Pipeline(settings, device=device).components.vocabulary(settings).classes
+    return replace(settings, classes=classes) if set(classes) <= set(known) else None
 
 
 def compare(
     model: Trained,
     tests: Sequence[Tracks],
-    shared: Options,
-    rival: Options | None,
+    shared: Settings,
+    rival: Settings | None,
     device: str,
     report: Progress,
 ) -> dict[str, Agreement]:
-    """Without `rival`, the presets' settings, they follow each object from the teacher's box of it."""
-    student = Pipeline(model=model, max_objects=shared["max_objects"], device=device)
+    """Measure the student and the presets. With no `rival` settings, those follow the teacher's boxes."""
+    done, total = count(1), (1 + len(_PRESETS)) * len(tests)
 
-    def preset(name: str) -> Callable[[Tracks], Pipeline]:
-        if rival:
-            pipeline = Pipeline(device=device, **rival | {"preset": name})
-            return lambda _: pipeline
-        return lambda clip: Pipeline(
-            preset=name, boxes=clearest_boxes(clip), segmenter=shared["segmenter"], device=device
-        )
+    def advance() -> None:
+        report("comparing", next(done), total)
 
-    methods = {"student": lambda _: student} | {name: preset(name) for name in _PRESETS}
-    done, total = count(1), len(methods) * len(tests)
-    return {
-        name: measure(method, tests, model.classes, lambda: report("comparing", next(done), total))
-        for name, method in methods.items()
-    }
+    student = Pipeline(model=model, max_objects=shared.max_objects, reid=shared.reid, device=device)
+    agreements = {"student": measure(student, tests, model.classes, advance)}
+    for preset in _PRESETS:
+        pipeline = Pipeline(rival or Settings(segmenter=shared.segmenter), preset=preset, device=device)
+        agreements[preset] = measure(pipeline, tests, model.classes, advance, from_boxes=rival is None)
+    return agreements

@@ -1,12 +1,15 @@
 """`distill`: the staged method labels footage, and a small HEVis learns from it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from masklet.errors import MaskletError, file_errors_explained
-from masklet.settings import LABEL_FRAMES, BoxLike, Options, Settings, check_size
+from masklet.models import Classifier, Detector, Embedder, Segmenter
+from masklet.pipeline import Pipeline
+from masklet.settings import LABEL_FRAMES, BoxLike, Settings, check_size
 from masklet.training.data.datasets import DataSet
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.distillation import pseudo_labels
@@ -17,7 +20,7 @@ from masklet.training.hevis.recipes import RECIPES
 from masklet.training.hevis.train import Trained, teach
 from masklet.utils.files import PathLike
 from masklet.utils.progress import Progress
-from masklet.vocabulary import class_names, find_class
+from masklet.vocabulary import find_class, parse_class_names
 
 _EMPTY_SHARE = 0.1  # of the clips, however much of the footage shows nothing
 
@@ -33,6 +36,15 @@ class Distilled(Trained):
     """With the teacher on the held-out frames: of the `student`, and of the presets `balanced` and `fast`."""
 
 
+def _teacher_settings(
+    shared: Settings, boxes: Sequence[BoxLike], preset: str | None, fps: float | None
+) -> Settings:
+    settings = replace(shared, preset=preset or ("balanced" if boxes else "accurate"), fps=fps)
+    if boxes:
+        return replace(settings.for_video(boxes=boxes), detector=shared.detector)  # which refuses any other
+    return settings if shared.max_objects else replace(settings, min_confidence=pseudo_labels.DOUBTFUL)
+
+
 @file_errors_explained()
 def distill(
     videos: Paths,
@@ -46,8 +58,10 @@ def distill(
     label_frames: int = LABEL_FRAMES,
     labels: PathLike | None = None,
     preset: str | None = None,
-    detector: PathLike = Settings.detector,
-    segmenter: PathLike = Settings.segmenter,
+    detector: PathLike | Detector = Settings.detector,
+    segmenter: PathLike | Segmenter = Settings.segmenter,
+    classifier: PathLike | Classifier = Settings.classifier,
+    reid: PathLike | Embedder = Settings.reid,
     fps: float | None = None,
     size: int | None = None,
     seed: int = 0,
@@ -63,25 +77,28 @@ def distill(
     check_size(size)
     if label_frames < LEAST_FRAMES:
         raise MaskletError(f"`label_frames` must be at least {LEAST_FRAMES}, not {label_frames}")
-    job = Job(output, [detector, segmenter], minutes, steps, seed, device, overwrite, progress)
+    checkpoints = [
+        each for each in (detector, segmenter, classifier, reid) if isinstance(each, str | os.PathLike)
+    ]
+    job = Job(output, checkpoints, minutes, steps, seed, device, overwrite, progress)
     footage = find_footage(paths, fps)
     # Beside the model and not in it, so that the clips aren't passed on with it.
     folder = Path(labels or f"{Path(output).resolve()}-labels")
-    shared: Options = {"detector": detector, "segmenter": segmenter, "max_objects": max_objects}
-    if max_objects:  # the limit counts only what is wanted
-        shared["classes"] = class_names(classes)
-    own: Options = {"boxes": boxes} if boxes or max_objects else {"min_confidence": pseudo_labels.DOUBTFUL}
-    own |= {"preset": preset or ("balanced" if boxes else "accurate"), "fps": fps}
-    labeller = PseudoLabeller(folder, label_frames, device, shared | own, job.report)
+    shared = Settings(detector=detector, segmenter=segmenter, classifier=classifier, reid=reid)
+    if max_objects is not None:  # the limit counts only what is wanted
+        shared = replace(shared, max_objects=max_objects, classes=parse_class_names(classes))
+    teacher = Pipeline(_teacher_settings(shared, boxes, preset, fps), device=device)
+    labeller = PseudoLabeller(folder, label_frames, teacher, job.report)
 
-    knowing = [pseudo_labels.classes_sought(each, labeller.teacher) for each in footage]
+    knowing = [pseudo_labels.classes_sought(each, teacher) for each in footage]
     given = [track.label for each in footage for track in each.tracks or ()]
     known = list(dict.fromkeys(chain(*knowing, given)))
-    wanted = [find_class(name, known) for name in class_names(classes)]
+    wanted = [find_class(name, known) for name in parse_class_names(classes)]
     pseudo_labels.check_sought(footage, knowing, wanted, bool(boxes))
-    teacher = labeller.teacher.record if any(each.tracks is None for each in footage) else None
+    needs_teacher = any(each.tracks is None for each in footage)
+    record = teacher.components.record(teacher.settings) if needs_teacher else None
     marks = [each.video.fingerprint for each in footage]
-    job.ask(footage=marks, teacher=teacher, wanted=wanted, label_frames=label_frames, size=size)
+    job.ask(footage=marks, teacher=record, wanted=wanted, label_frames=label_frames, size=size)
     with job.accelerator.main_process_first():
         stretches = labeller.label(footage)
     names = pseudo_labels.classes_found(stretches, wanted, folder)

@@ -13,10 +13,11 @@ import numpy as np
 from masklet.errors import MaskletError
 from masklet.formats.loading import JSON_NAMES
 from masklet.pipeline import Pipeline
-from masklet.settings import Options
+from masklet.settings import BoxPrompt
 from masklet.store import Store
 from masklet.store.discovery import find_stores
-from masklet.structures.tracks import DEFAULT_FPS, Tracks
+from masklet.structures.tracks import Tracks
+from masklet.structures.video_info import DEFAULT_FPS
 from masklet.utils.files import short_digest
 from masklet.utils.progress import Progress
 from masklet.video import Video, find_videos, open_video, write_video
@@ -78,10 +79,9 @@ def choose_stretches(lengths: Sequence[int], budget: int) -> list[list[range]]:
 class PseudoLabeller:
     """Keeps its clips and results in a folder, under names that change with the footage and the settings."""
 
-    def __init__(self, folder: Path, budget: int, device: str, settings: Options, progress: Progress) -> None:
+    def __init__(self, folder: Path, budget: int, teacher: Pipeline, progress: Progress) -> None:
         self._folder, self._budget, self._progress = folder, budget, progress
-        self._device, self._settings = device, settings
-        self.teacher = Pipeline(device=device, **settings)
+        self.teacher = teacher
 
     def label(self, footage: Sequence[Footage]) -> list[Tracks]:
         """Each stretch's tracks, whose video is a clip of just that stretch."""
@@ -105,7 +105,7 @@ class PseudoLabeller:
         for each, stretches in plan:
             for stretch, clip in self._cut(each.video, stretches):
                 if each.tracks is None:
-                    labelled.append(self._run(self.teacher, clip, done, new))
+                    labelled.append(self._run(clip, None, done, new))
                     done += len(stretch)
                 else:
                     part = each.tracks.sample(stretch)
@@ -126,7 +126,7 @@ class PseudoLabeller:
         video, total, prompts = footage[0].video, footage[0].num_frames, self.teacher.settings.prompts
         first, last = min(prompts).frame, max(prompts).frame
         self._announce(frames := min(total, self._budget), total)
-        teacher, clip = self.teacher, video.path
+        clip = video.path
         if total > self._budget and last < total:
             if last - first >= self._budget:
                 raise MaskletError(
@@ -134,20 +134,22 @@ class PseudoLabeller:
                 )
             start = int(np.clip((first + last + 1 - frames) // 2, 0, total - frames))
             clip = next(self._cut(video, [range(start, start + frames)]))[1]
-            moved: Options = {"boxes": [prompt._replace(frame=prompt.frame - start) for prompt in prompts]}
-            teacher = Pipeline(device=self._device, **self._settings | moved)
+            prompts = [prompt._replace(frame=prompt.frame - start) for prompt in prompts]
         assert clip is not None
-        tracks = self._run(teacher, clip, 0, frames)
-        return Footage(open_video(clip, video.name, teacher.settings.fps), tracks.video.num_frames, tracks)
+        tracks = self._run(clip, prompts, 0, frames)
+        return Footage(
+            open_video(clip, video.name, self.teacher.settings.fps), tracks.video.num_frames, tracks
+        )
 
-    def _run(self, teacher: Pipeline, clip: Path, done: int, total: int) -> Tracks:
+    def _run(self, clip: Path, boxes: Sequence[BoxPrompt] | None, done: int, total: int) -> Tracks:
         def report(stage: str, frames: int, _: int | None) -> None:
             if stage != "drawing":
                 self._progress("labelling" if stage == "tracking" else stage, done + frames, total)
 
-        name = f"{clip.stem}-{short_digest(open_video(clip).fingerprint, teacher.record)}"
+        record = self.teacher.components.record(self.teacher.settings.for_video(boxes=boxes))
+        name = f"{clip.stem}-{short_digest(open_video(clip).fingerprint, record)}"
         with quietly():
-            return teacher.run(clip, self._folder, name=name, progress=report)
+            return self.teacher.run(clip, self._folder, name=name, boxes=boxes, progress=report)
 
     def _cut(self, video: Video, stretches: Sequence[range]) -> Iterator[tuple[range, Path]]:
         """In one pass."""
@@ -159,7 +161,7 @@ class PseudoLabeller:
                 first = next(frame for frame in decoded_frames if frame.index == stretch.start)
                 frames = chain([first], islice(decoded_frames, len(stretch) - 1))
                 timed = ((frame.time - first.time, frame.image) for frame in frames)
-                write_video(clip, timed, DEFAULT_FPS, "faithful", first.pixel_aspect)
+                write_video(clip, timed, DEFAULT_FPS, "near_lossless", first.pixel_aspect)
             yield stretch, clip
 
 

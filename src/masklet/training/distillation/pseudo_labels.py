@@ -19,7 +19,7 @@ _HOLD_OUT_EVERY = 5
 
 def classes_sought(footage: Footage, teacher: Pipeline) -> Sequence[str]:
     if footage.tracks is None:
-        return teacher.vocabulary.classes
+        return teacher.components.vocabulary(teacher.settings).classes
     return footage.settings["classes"] or footage.classes
 
 

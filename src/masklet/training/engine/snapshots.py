@@ -25,14 +25,16 @@ def save(path: Path, module: nn.Module, optimiser: Optimizer, **facts: Any) -> N
     write_tensors(path, tensors, **facts)
 
 
-def restore(path: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any]:
-    """Returns the facts that were saved with them."""
+def restore(path: Path, module: nn.Module, optimiser: Optimizer) -> dict[str, Any] | None:
+    """Load a snapshot and return the facts saved with it, or None if it has other weights than the module."""
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     with safetensors.safe_open(path, "pt") as file:
         for key in file.keys():  # noqa: SIM118
             group, name = key.split("/")
             groups[group][name] = file.get_tensor(key).clone()
         facts = json.loads(file.metadata()["facts"])
+    if groups["module"].keys() != module.state_dict().keys():
+        return None
     module.load_state_dict(groups.pop("module"))
     state = {int(index): tensors for index, tensors in groups.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

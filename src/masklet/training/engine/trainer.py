@@ -25,7 +25,7 @@ from masklet.models.runtime import precision
 from masklet.structures.images import RgbImage
 from masklet.training.engine import snapshots
 from masklet.training.engine.workspace import CURVES_SUFFIX
-from masklet.utils.telemetry import quiet_hub
+from masklet.utils.telemetry import import_hub
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def ramp(done: float, warm_up: float) -> float:
 
 def start_processes(device: str) -> Any:
     """An `Accelerator`, with this process's place among any that a launcher started."""
-    quiet_hub()
+    import_hub()
     import accelerate
 
     device = choose_device(device)
@@ -156,8 +156,12 @@ class Trainer:
     ) -> Mapping[str, float]:
         """From the snapshot, if there is one. The main process returns the last validation's figures."""
         scaler, main, first = self._accelerator.scaler, self._accelerator.is_main_process, 0
-        if snapshot.exists():
-            facts = snapshots.restore(snapshot, self._task.module, self._plain_optimiser)
+        facts = (
+            snapshots.restore(snapshot, self._task.module, self._plain_optimiser) if snapshot.exists() else {}
+        )
+        if facts is None and main:
+            log.warning("Another version of masklet began this training, so it starts again")
+        if facts:
             first = facts["step"]
             if scaler and facts["scaler"]:
                 scaler.load_state_dict(facts["scaler"])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from masklet.errors import MaskletError
 from masklet.structures.tracks import NO_CLASS
 from masklet.training.data.datasets import DataSet, choose_classes
-from masklet.vocabulary import COMPUTER_MOUSE, concept, find_class, translation
+from masklet.vocabulary import COMPUTER_MOUSE, concept, find_class, match_classes
 
 
 def remapped(sets: Sequence[DataSet], rename: Mapping[str, str], ignore: Sequence[str]) -> list[DataSet]:
@@ -38,7 +38,9 @@ def with_two_mice(sets: Sequence[DataSet], known: Sequence[str]) -> tuple[list[D
 
 def thinned(data: DataSet, classes: Sequence[str]) -> DataSet:
     """Open Images has so many people that a picture must show another of the classes, if there is one."""
-    others = {label for label, name in translation(data.listed, classes).items() if concept(name) != "person"}
+    others = {
+        label for label, name in match_classes(data.listed, classes).items() if concept(name) != "person"
+    }
     if not (data.is_open_images and others):
         return data
     return replace(data, videos=[tracks for tracks in data.videos if any(t.label in others for t in tracks)])
@@ -70,9 +72,9 @@ class Outputs:
             if not data.labels:
                 raise MaskletError(f"{data.path} has no object that isn't ignored")
         chosen = choose_classes(learned, wanted)
-        present = {name for data in learned for name in translation(data.labels, chosen).values()}
+        present = {name for data in learned for name in match_classes(data.labels, chosen).values()}
         taught = tuple(name for name in chosen if name in present)
-        old = translation(taught, known)
+        old = match_classes(taught, known)
         new = [name for name in taught if name not in old]
         others = [label for label in dict.fromkeys(known) if label not in ("N/A", *old.values())]
         return cls(taught, (*taught, *others), [*known, *new], new)
@@ -80,7 +82,7 @@ class Outputs:
     @property
     def columns(self) -> list[int]:
         """For each class, its output."""
-        names = translation(self.classes, self.labels)
+        names = match_classes(self.classes, self.labels)
         return [self.labels.index(names[name]) for name in self.classes]
 
     def complete(self, data: DataSet, classes: Sequence[str]) -> NDArray[np.bool_]:
@@ -88,7 +90,7 @@ class Outputs:
 
         A set is taken to label the classes that it has objects of, and to show no new class unlabelled.
         """
-        labelled = {*translation(data.labels, classes).values(), *self.new} if not data.sparse else set()
+        labelled = {*match_classes(data.labels, classes).values(), *self.new} if not data.sparse else set()
         columns = [
             column for name, column in zip(self.classes, self.columns, strict=True) if name in labelled
         ]

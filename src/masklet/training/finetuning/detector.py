@@ -17,7 +17,10 @@ from pycocotools.cocoeval import COCOeval
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from masklet.models.modules.sources import load, read_config
+from masklet.models.detector import DetectorCard
+from masklet.models.modules.detector import DetectorModule, class_probabilities, read_config
+from masklet.models.modules.pretrained import load_pretrained
+from masklet.models.runtime.backends import load_module
 from masklet.training.data import augmentation
 from masklet.training.finetuning.sampling import Balanced, Sample, spread
 from masklet.training.finetuning.set_loss import corners, set_losses
@@ -33,21 +36,21 @@ class DetectorTask(FinetuneTask):
     def __init__(
         self, data: FinetuneData, labels: Sequence[str], columns: Sequence[int], complete: NDArray[np.bool_]
     ) -> None:
-        """`labels` are its outputs from now on, and `columns` say which is each of the reels' classes.
+        """`labels` are its outputs from now on, and `columns` say which is each of the frame caches' classes.
 
         `complete` (learned sets and then held-out ones, labels) says of which every object is labelled.
         """
-        self._detect = data.base.module("Detect")
-        self._original, self._known = [self._detect.model], len(data.base.card["labels"])
+        self._detect, card = load_module(data.base, DetectorModule), DetectorCard.of(data.base)
+        self._original, self._known = [self._detect.model], len(card.labels)
         self._detect.model = model = _widened(self._detect.model, data.base.folder, labels)
         self._labels, self._columns, self._complete = labels, np.array(columns), complete
-        self._shape = data.base.card["size"]
+        self._shape = card.fixed_shape
         draw = partial(_draw, Balanced(data.learned, data.weights), self._shape, self._columns, complete)
         body = [p for name, p in model.named_parameters() if {"backbone", "encoder"} & set(name.split("."))]
         super().__init__(data, self._detect, body, draw)
 
     def losses(self, *example: Tensor) -> dict[str, Tensor]:
-        output = self._detect.model(pixel_values=self._detect.normalise(example[0]))
+        output = self._detect.model(pixel_values=self._detect.normalize(example[0]))
         answers = {"": (output.logits, output.pred_boxes)}
         if "enc_topk_logits" in output:  # RT-DETR's kind must also learn where to put its queries
             answers["proposed "] = output.enc_topk_logits, output.enc_topk_bboxes
@@ -71,9 +74,8 @@ class DetectorTask(FinetuneTask):
             complete[columns] = True
             truth += [_entry(image, *pair, iscrowd=0) for pair in zip(columns, boxes, strict=True)]
             truth += [_entry(image, c, box, iscrowd=1) for c in np.flatnonzero(complete) for box in ignored]
-            output = model(pixel_values=self._detect.normalise(*on(device, [rgb])))
-            logits, count = output.logits[0], model.config.num_labels
-            scores = (logits.softmax(-1) if logits.shape[1] > count else logits.sigmoid())[:, :count]
+            output = model(pixel_values=self._detect.normalize(*on(device, [rgb])))
+            scores = class_probabilities(output.logits[0], model.config.num_labels)
             rows = zip(*(x.tolist() for x in (*scores.max(1), corners(output.pred_boxes[0]))), strict=True)
             found += [_entry(image, c, box, score=score) for score, c, box in rows if complete[c]]
         precision = _average_precision(truth, found)
@@ -141,7 +143,7 @@ def _widened(old: Any, folder: Path, labels: Sequence[str]) -> Any:
     """
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
     config = read_config(folder, **names)
-    model = load(
+    model = load_pretrained(
         transformers.AutoModelForObjectDetection, folder, ignore_mismatched_sizes=True, config=config
     ).eval()
     known, before = old.config.num_labels, dict(old.named_parameters())

@@ -11,7 +11,8 @@ import torch
 
 from masklet.errors import MaskletError, file_errors_explained, unknown_name_error
 from masklet.models import Checkpoint
-from masklet.settings import PRESETS, STAGES, Settings
+from masklet.models.detector import DetectorCard
+from masklet.settings import FINETUNABLE, PRESETS, Settings
 from masklet.structures.tracks import NO_CLASS
 from masklet.training.data.datasets import DataSet, choose_classes
 from masklet.training.data.frame_cache import FrameCache
@@ -20,7 +21,7 @@ from masklet.training.finetuning.classes import Outputs, remapped, thinned, with
 from masklet.training.finetuning.sampling import samples_of
 from masklet.utils.files import PathLike
 from masklet.utils.progress import Progress
-from masklet.vocabulary import class_names
+from masklet.vocabulary import parse_class_names
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +70,8 @@ def finetune(
 
     The same call again resumes a run that was killed, or returns the network if it is finished.
     """
-    if stage not in STAGES:
-        raise unknown_name_error("stage", stage, STAGES)
+    if stage not in FINETUNABLE:
+        raise unknown_name_error("stage", stage, FINETUNABLE)
     paths, checks, footage, sparse = map(as_paths, (data, validation, footage, sparse))
     check_data(paths, weights)
     if strays := [path for path in sparse if path.resolve() not in map(Path.resolve, (*paths, *checks))]:
@@ -81,12 +82,12 @@ def finetune(
     sets = [DataSet.read(path, footage, boxes=stage == "detector") for path in (*paths, *checks)]
     thin = [path.resolve() in map(Path.resolve, sparse) for path in (*paths, *checks)]
     sets = [replace(each, sparse=each.is_open_images or said) for each, said in zip(sets, thin, strict=True)]
-    names = class_names(classes)
+    names = parse_class_names(classes)
     if len(names) == 1 and not rename and all(each.listed == [NO_CLASS] for each in sets[: len(paths)]):
         rename = {NO_CLASS: names[0]}
-    sets, outputs = remapped(sets, rename or {}, class_names(ignore)), None
+    sets, outputs = remapped(sets, rename or {}, parse_class_names(ignore)), None
     if stage == "detector":
-        sets, known = with_two_mice(sets, checkpoint.card["labels"])
+        sets, known = with_two_mice(sets, DetectorCard.of(checkpoint).labels)
         outputs = Outputs.plan(known, sets[: len(paths)], sets[len(paths) :], classes)
     learned, held_out = sets[: len(paths)], sets[len(paths) :]
     taught = outputs.taught if outputs else choose_classes(sets, classes)
@@ -138,7 +139,7 @@ def finetune(
     job.begin([*lessons, *tests])
     before = task.validate(str(job.accelerator.device), original=True)[0] if job.is_main else {}
     history = job.run(task, f"the {stage}", _MINUTES) | {"before": before}
-    job.finish(lambda folder: task.save(folder, history | {"body": None if whole else checkpoint.body}))
+    job.finish(lambda folder: task.save(folder, history | {"body": None if whole else checkpoint.backbone}))
     return _tuned(job)
 
 

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from masklet.errors import MaskletError
-from masklet.models import crops
-from masklet.models.modules.sources import HEAD
+from masklet.models.crops import masked_crop
+from masklet.models.modules.reid import HEAD, ReidModule
+from masklet.models.reid import CROP_PIXELS
+from masklet.models.runtime.backends import load_module
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
 from masklet.training.data import augmentation
@@ -60,10 +62,10 @@ class ReidTask(FinetuneTask):
     learning_rate = 2e-5
 
     def __init__(self, data: FinetuneData) -> None:
-        self._embed = data.base.module("Embed")
+        self._embed = load_module(data.base, ReidModule)
         self._original = self._embed.head
         if isinstance(self._original, nn.Identity):  # a random projection keeps the backbone's angles
-            (vector,) = self._embed(torch.zeros(1, crops.SIDE, crops.SIDE, 3))
+            (vector,) = self._embed(torch.zeros(1, CROP_PIXELS, CROP_PIXELS, 3))
             self._embed.head = nn.Linear(vector.shape[1], DIMENSIONS, bias=False)
             nn.init.orthogonal_(self._embed.head.weight)
         learned = identities(data.learned, "to learn from")
@@ -113,4 +115,4 @@ def _crop(sample: Sample, number: int) -> RgbImage:
     if not (mask := Mask.from_array(ids == number)).area:
         x0, y0 = (sample.boxes[sample.objects == number][0, :2] * ids.shape[::-1]).astype(int).tolist()
         mask = Mask(np.ones((1, 1), bool), x0, y0, ids.shape)
-    return crops.alone(image, mask)
+    return masked_crop(image, mask, CROP_PIXELS)

@@ -6,17 +6,18 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-import transformers
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from masklet.models.modules.sources import load
-from masklet.models.segmenter import region_around, shape_for, within_region
+from masklet.models import MaskCandidate
+from masklet.models.modules.sam2 import Sam2Module
+from masklet.models.regions import input_shape_for, region_around, to_region_coordinates
+from masklet.models.runtime.backends import load_module
 from masklet.settings import PRESETS, Settings
 from masklet.structures.images import crop, resize
 from masklet.structures.masks import Mask
-from masklet.trackers.staged.proposals import merits
+from masklet.trackers.staged.proposals import score_candidates
 from masklet.training.data import augmentation
 from masklet.training.data.frame_cache import Ids
 from masklet.training.finetuning.sampling import Balanced, Sample, spread
@@ -27,6 +28,13 @@ _HARDEST = 0.25  # the share of the pixels that the loss counts
 _MARGIN = 0.2  # around a box: a little more than a mask is cut to at run time
 _BOXES = 4  # in one picture
 _HELD_OUT = 60  # frames of each set
+_IMAGE_PARTS = (
+    "vision_encoder",
+    "prompt_encoder",
+    "mask_decoder",
+    "shared_image_embedding",
+    "no_memory_embedding",
+)
 _PRESET = PRESETS[Settings.preset]
 
 
@@ -34,17 +42,20 @@ class SegmenterTask(FinetuneTask):
     learning_rate = 3e-5
 
     def __init__(self, data: FinetuneData) -> None:
-        self._encode, self._decode = data.base.module("Encode"), data.base.module("Decode")
-        self._encode.model = model = self._decode.model
+        self._sam = load_module(data.base, Sam2Module)
+        model = self._sam.model
         draw = partial(_draw, Balanced(data.learned, data.weights))
         # Two of the decoder's layers run as a part of the encoder.
         body = [p for n, p in model.named_parameters() if not n.startswith("mask_decoder") or ".conv_s" in n]
-        super().__init__(data, nn.ModuleList([self._encode, self._decode]), body, draw)
+        super().__init__(data, self._sam, body, draw)
+        for name, parameter in model.named_parameters():
+            if not name.startswith(_IMAGE_PARTS):  # the video memory takes no part in these losses
+                parameter.requires_grad_(False)
 
     def losses(self, *example: Tensor) -> dict[str, Tensor]:
-        """The first reading is to be right, and so is the best of the other three, as SAM was trained."""
+        """The first candidate is to be right, and so is the best of the other three, as SAM was trained."""
         outlines, estimates = [], []
-        for logits, expected, truth in self._readings(*example):
+        for logits, expected, truth in self._candidates(*example):
             errors = functional.binary_cross_entropy_with_logits(
                 logits, truth.expand_as(logits), reduction="none"
             )
@@ -54,33 +65,34 @@ class SegmenterTask(FinetuneTask):
         return {"mask": torch.stack(outlines).mean(), "expected IoU": torch.stack(estimates).mean()}
 
     def measure(self, device: str, original: bool) -> dict[str, float]:
-        """Of the reading that a run would choose, from boxes that are jittered the same way each time."""
+        """Of the candidate that a run would choose, from boxes that are jittered the same way each time."""
         random, ious = np.random.default_rng(0), []
         for sample in spread(self.data.held_out, _HELD_OUT):
             _, prompts, truths = view = _view(sample, random, varied=False)
-            readings = self._readings(*on(device, view))
-            for prompt, near, (logits, expected, truth) in zip(prompts, truths >= 0, readings, strict=True):
+            candidates = self._candidates(*on(device, view))
+            for prompt, near, (logits, expected, truth) in zip(prompts, truths >= 0, candidates, strict=True):
                 planes = np.zeros((len(logits), *near.shape), bool)
                 planes[:, near] = (logits > 0).cpu().numpy()
-                masks = list(zip(map(Mask.from_array, planes), expected.tolist(), strict=True))
+                masks = list(map(MaskCandidate, map(Mask.from_array, planes), expected.tolist()))
                 ious.append(
-                    _ious(logits, truth)[merits(masks, prompt * np.tile(near.shape[::-1], 2)).argmax()]
+                    _ious(logits, truth)[
+                        score_candidates(masks, prompt * np.tile(near.shape[::-1], 2)).argmax()
+                    ]
                 )
         return {"mask IoU": 100 * torch.stack(ious).mean().item()}
 
-    def _readings(self, image: Tensor, boxes: Tensor, truths: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """For each box: four readings' logits at the known pixels near it, their IoUs, the truth."""
-        logits, expected = self._decode(*self._encode(image), boxes)
+    def _candidates(
+        self, image: Tensor, boxes: Tensor, truths: Tensor
+    ) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For each box: four candidates' logits at the known pixels near it, their IoUs, the truth."""
+        logits, expected, _ = self._sam.decode(*self._sam.encode(image), boxes)
         logits = functional.interpolate(logits.float(), truths.shape[1:], mode="bilinear")
         known = truths >= 0
         rows = zip(logits, expected.float(), truths.float(), known, strict=True)
         return [(planes[:, near], ious, truth[near]) for planes, ious, truth, near in rows]
 
     def write(self, folder: Path) -> None:
-        """With the video memory that the checkpoint had, which `--box` needs."""
-        model = load(transformers.AutoModel, self.data.base.folder)
-        model.load_state_dict(self._decode.model.state_dict(), strict=False)
-        model.save_pretrained(folder)
+        self._sam.model.save_pretrained(folder)
 
 
 def _draw(frames: Balanced, random: Generator) -> Example:
@@ -100,9 +112,9 @@ def _view(sample: Sample, random: Generator, varied: bool) -> Example:
     sides = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
     boxes = (boxes + random.normal(0, _JITTER, boxes.shape).clip(-0.2, 0.2) * sides).clip(0, 1) * size
     region = region_around(boxes, *ids.shape)
-    height, width = shape_for(region, _PRESET.shapes(_PRESET.size))
+    height, width = input_shape_for(region, _PRESET.segmenter_shapes(_PRESET.size))
     small = cv2.resize(crop(ids, region), (width // 2, height // 2), interpolation=cv2.INTER_NEAREST_EXACT)
-    prompts = within_region(boxes, region)
+    prompts = to_region_coordinates(boxes, region)
     truths = [
         _truth(np.asarray(small, np.int16), *pair)
         for pair in zip(sample.objects[chosen], prompts, strict=True)

@@ -6,6 +6,8 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_area, box_convert, box_iou, generalized_box_iou
 
+from masklet.models.modules.detector import class_probabilities, is_softmax_head
+
 _L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1  # DETR's weights
 
 
@@ -22,8 +24,7 @@ def set_losses(
     One that repeats a true box is of no class, and nothing is known of one inside an `ignored` box.
     Any other is of none of the classes that are `complete`, which in a sparsely labelled set are none.
     """
-    softmax = logits.shape[1] > len(complete)
-    scores = logits.softmax(1) if softmax else logits.sigmoid()
+    scores = class_probabilities(logits, len(complete))
     misplacement = _L1 * torch.cdist(boxes, true, p=1) + _GIOU * (1 - generalized_box_iou(boxes, true))
     cost = (misplacement - scores[:, columns]).detach().nan_to_num().cpu().numpy()
     queries, objects = (torch.as_tensor(n, device=logits.device) for n in linear_sum_assignment(cost))
@@ -37,7 +38,7 @@ def set_losses(
     ruled_out[queries] = True
     ruled_out[queries, columns] = False
 
-    if softmax:
+    if is_softmax_head(logits, len(complete)):
         allowed = functional.pad(~ruled_out, (0, 1), value=True)
         allowed[queries, -1] = False
         weights = torch.full_like(logits[:, 0], _NO_OBJECT).index_fill(0, queries, 1)

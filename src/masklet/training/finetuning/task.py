@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from masklet.models import Checkpoint
-from masklet.models.modules.sources import hushed
+from masklet.models.modules.pretrained import quiet_transformers
 from masklet.structures.images import RgbImage
 from masklet.trackers.hevis.config import CONFIG
 from masklet.training.engine.trainer import ramp
@@ -114,7 +114,7 @@ class FinetuneTask(ABC):
             return self.measure(device, original), {}
 
     def save(self, folder: Path, history: Mapping[str, Any]) -> None:
-        with hushed():
+        with quiet_transformers():
             self.write(folder)
         for file in self.data.base.folder.glob("preprocessor_config.json"):
             shutil.copyfile(file, folder / file.name)

@@ -11,13 +11,14 @@ from torch.optim import Optimizer
 
 from masklet.errors import first_line
 from masklet.models import Checkpoint
-from masklet.models.runtime import backends
+from masklet.models.runtime.torch_backend import torch_graph
 from masklet.structures.images import RgbImage
 from masklet.trackers.hevis import Architecture, Config, HevisTracker
 from masklet.trackers.hevis.encoder import find_resnet
 from masklet.trackers.hevis.flows import AppearanceFlows
+from masklet.trackers.hevis.graphs import DECODE, ENCODE
 from masklet.trackers.hevis.losses import segmentation_losses
-from masklet.trackers.hevis.network import Decode, Encode, Network
+from masklet.trackers.hevis.network import Network
 from masklet.training.data.frame_cache import CachedVideo
 from masklet.training.engine.muon import MuonAdamW
 from masklet.training.engine.trainer import ramp
@@ -119,11 +120,8 @@ class HevisTask:
 
     def validate(self, device: str) -> tuple[dict[str, float], dict[str, RgbImage]]:
         network = self._objective.network
-        pair = (
-            backends.module_graph(Encode(network), "Encode", device),
-            backends.module_graph(Decode(network), "Decode", device),
-        )
-        method = HevisTracker(replace(self._config, multi_scale=False), lambda _: pair)
+        graphs = torch_graph(network, ENCODE, device), torch_graph(network, DECODE, device)
+        method = HevisTracker(replace(self._config, multi_scale=False), lambda _: graphs, "in training")
         figure, shown = validate(method, self._checks)
         del self._checks[len(shown) :]  # so that the next figure is of the same ones
         name = self._figure.partition(" on ")[2]

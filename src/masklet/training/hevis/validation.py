@@ -8,11 +8,12 @@ import numpy as np
 
 from masklet.evaluation import score
 from masklet.rendering.overlay import draw
-from masklet.structures.builder import TrackBuilder, build_tracks, even_times
+from masklet.structures.builder import TrackBuilder, build_tracks, default_timestamps
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
-from masklet.structures.tracks import NO_CLASS, Tracks, VideoInfo
+from masklet.structures.tracks import NO_CLASS, Tracks
+from masklet.structures.video_info import VideoInfo
 from masklet.trackers.protocol import Tracker
 from masklet.training.data.datasets import evenly
 from masklet.training.data.frame_cache import CachedVideo
@@ -38,7 +39,7 @@ def validate(method: Tracker, cached_videos: Sequence[CachedVideo]) -> tuple[flo
             cached_video.read(frame) for frame in range(start, min(start + _FRAMES, cached_video.num_frames))
         ]
         height, width = frames[0][1].shape
-        video = VideoInfo(str(index), height, width, even_times(len(frames)))
+        video = VideoInfo(str(index), height, width, default_timestamps(len(frames)))
         decoded_frames = [
             DecodedFrame(frame, video.times[frame], image) for frame, (image, _) in enumerate(frames)
         ]

@@ -33,14 +33,14 @@ export class Panel {
   }
 
   nextReviewItem() {
-    const next = $("doubts").querySelector(".current + li") ?? this.#firstUnseen() ?? $("doubts").firstChild;
+    const next = $("review-items").querySelector(".current + li") ?? this.#firstUnseen() ?? $("review-items").firstChild;
     next?.click();
     next?.scrollIntoView({ block: "nearest" });
   }
 
   /** Returns the first item not yet looked at, where the list goes on after a correction has rebuilt it. */
   #firstUnseen() {
-    return [...$("doubts").children].find((item) => !this.#seen.has(item.textContent));
+    return [...$("review-items").children].find((item) => !this.#seen.has(item.textContent));
   }
 
   #showSelection(thumbnails) {
@@ -70,13 +70,13 @@ export class Panel {
 
   async #listReviewItems() {
     const { revision } = this.#result;
-    $("doubts").inert = true; // until then, its buttons are for tracks as they were
+    $("review-items").inert = true; // until then, its buttons are for tracks as they were
     const items = await this.#result.request("review-items");
     if (revision !== this.#result.revision) return;
     const none = element("li", { className: "dim" }, "Nothing looks doubtful.");
-    $("doubts").replaceChildren(...(items.length ? items.map((item) => this.#reviewItem(item)) : [none]));
-    $("doubts").inert = false;
-    $("num-doubts").textContent = items.length || "";
+    $("review-items").replaceChildren(...(items.length ? items.map((item) => this.#reviewItem(item)) : [none]));
+    $("review-items").inert = false;
+    $("num-review-items").textContent = items.length || "";
   }
 
   #reviewItem({ kind, text, tracks, frames }) {
@@ -89,14 +89,14 @@ export class Panel {
       element("button", { onclick: (event) => (event.stopPropagation(), action()) }, name);
     const sides = () => [button("Before", () => showSide(0)), button("After", () => showSide(-1))];
     const actions = {
-      join: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: result.number(frames[1]) }))],
-      twins: [...sides(), button("Yes: merge", () => result.correct({ kind: "merge", track: tracks[0], other: tracks[1] }))],
+      weak_link: [...sides(), button("No: split", () => result.correct({ kind: "split", track: tracks[0], frame: result.number(frames[1]) }))],
+      missed_link: [...sides(), button("Yes: merge", () => result.correct({ kind: "merge", track: tracks[0], other: tracks[1] }))],
       label: [button("Rename", () => (showSide(0), $("label").select())), button("Remove", () => result.correct({ kind: "delete", track: tracks[0] }))],
     }[kind];
     const when = element("span", { className: "dim" }, ` ${clock(result.times[frames.at(-1)], 0)}`);
     const item = element("li", {}, element("button", { className: "question" }, text, when), element("div", { className: "row" }, ...actions));
     item.onclick = () => {
-      for (const other of $("doubts").children) other.classList.toggle("current", other === item);
+      for (const other of $("review-items").children) other.classList.toggle("current", other === item);
       this.#seen.add(item.textContent);
       showSide(-1);
     };

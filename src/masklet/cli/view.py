@@ -1,11 +1,11 @@
-"""The command that shows results in a browser: `view`."""
+"""`masklet view`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from masklet.cli.running import sigterm_as_ctrl_c
+from masklet.cli.signals import sigterm_as_ctrl_c
 
 
 def view(

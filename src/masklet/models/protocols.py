@@ -1,0 +1,147 @@
+"""The interfaces through which a pipeline uses its models. Any object with these members will do.
+
+Images are uint8 RGB of shape (height, width, 3), and boxes are x0, y0, x1, y1 in their pixels. A model may be
+called from any thread, and a segmenter from several at once.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from masklet.errors import MaskletError
+from masklet.structures.arrays import FloatArray
+from masklet.structures.detections import Detections
+from masklet.structures.images import RgbImage
+from masklet.structures.masks import Mask
+
+
+class Component(Protocol):
+    """Anything that a `Pipeline` takes as an instance."""
+
+    @property
+    def identity(self) -> str:
+        """A name that changes whenever its output would, such as its weights' version and its thresholds.
+
+        A result records it, and is never reused or resumed with another.
+        """
+
+
+class Detector(Component, Protocol):
+    """Finds the objects in an image."""
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The class of each column of `Detections.class_scores`."""
+
+    def __call__(self, image: RgbImage, /) -> Detections:
+        """Detect the objects in one image."""
+
+
+@runtime_checkable
+class BatchDetector(Detector, Protocol):
+    """A detector that is quicker on several images at once, as on a GPU."""
+
+    @property
+    def batch_size(self) -> int:
+        """How many images keep its device busy."""
+
+    def detect_batch(self, images: Sequence[RgbImage], /) -> Sequence[Detections]:
+        """Detect the objects in each of some images of one size."""
+
+
+class MaskCandidate(NamedTuple):
+    """One mask that a box may mean."""
+
+    mask: Mask
+    iou: float
+    """The IoU with the true mask that the segmenter predicts."""
+
+
+class ImageEmbedding(Protocol):
+    """An image, or a region of it, that a segmenter has encoded."""
+
+    def covers(self, box: FloatArray, /) -> bool:
+        """Return whether a box of shape (4,) lies in the encoded region."""
+
+    def segment(self, boxes: FloatArray, /) -> Iterable[Sequence[MaskCandidate]]:
+        """Give one or more candidates for each of (n, 4) boxes, the segmenter's favourite first."""
+
+
+class Segmenter(Component, Protocol):
+    """Turns boxes into masks, in two steps so that all the boxes of an image share the costly one."""
+
+    def encode(self, image: RgbImage, boxes: FloatArray, /) -> ImageEmbedding:
+        """Encode at least the part of an image that holds (n, 4) boxes."""
+
+
+class MaskLogits(NamedTuple):
+    """A mask before it is thresholded, which is what a video memory is made of."""
+
+    logits: FloatArray
+    """A map of shape (rows, columns) across the encoded region. It is positive inside the mask."""
+    iou: float
+    """The IoU with the true mask that the segmenter predicts."""
+    pointer: FloatArray
+    """The object pointer: the decoder's own vector for the object."""
+
+
+class VideoEmbedding(ImageEmbedding, Protocol):
+    """An encoded frame in which objects can also be found by their memories of other frames."""
+
+    def prompt(self, box: FloatArray, /) -> Sequence[MaskLogits]:
+        """Give the candidates for a box of shape (4,), the segmenter's favourite first."""
+
+    def memorize(self, mask: MaskLogits, /) -> FloatArray:
+        """Encode an object in this frame as a memory."""
+
+    def recall(self, memories: Sequence[FloatArray], /) -> MaskLogits | None:
+        """Find an object by its prompted frame's memory, then the latest first. None means out of view."""
+
+    def to_mask(self, mask: MaskLogits, /) -> Mask:
+        """Threshold logits at the frame's own resolution."""
+
+
+class VideoSegmenter(Segmenter, Protocol):
+    """A segmenter with a video memory, which following `boxes` needs."""
+
+    def encode_frame(self, image: RgbImage, boxes: FloatArray, /) -> VideoEmbedding:
+        """Encode as `encode` does, but so that the memories of any frame fit any other."""
+
+
+class Embedder(Component, Protocol):
+    """Computes the appearance features by which an object is re-identified."""
+
+    def __call__(self, image: RgbImage, mask: Mask, /) -> FloatArray:
+        """Return a vector of unit length for the object under a mask."""
+
+
+class Classifier(Component, Protocol):
+    """Gives a second opinion on an object's class."""
+
+    def __call__(self, image: RgbImage, mask: Mask, /) -> FloatArray:
+        """Return the probabilities of ImageNet's 1,000 classes for the object under a mask."""
+
+
+def batch_size_of(detector: Detector) -> int:
+    """Return how many images `detect` should be given at once."""
+    return detector.batch_size if isinstance(detector, BatchDetector) else 1
+
+
+def detect(detector: Detector, images: Sequence[RgbImage]) -> list[Detections]:
+    """Run any detector on images of one size, and return checked detections, the most confident first."""
+    found = detector.detect_batch(images) if isinstance(detector, BatchDetector) else map(detector, images)
+    height, width = images[0].shape[:2]
+    return [_checked(each, len(detector.labels), height, width).normalized(height, width) for each in found]
+
+
+def _checked(detections: Detections, num_labels: int, height: int, width: int) -> Detections:
+    if not isinstance(detections, Detections):
+        raise MaskletError(f"a detector must return masklet.Detections, not {type(detections).__name__}")
+    if len(detections) == 0:
+        return Detections.from_class_ids([], [], [], num_labels)
+    if (columns := detections.class_scores.shape[1]) != num_labels:
+        raise MaskletError(f"the detector has {num_labels} labels, but gave scores for {columns} classes")
+    if not ((detections.confidences >= 0) & (detections.confidences <= 1)).all():
+        raise MaskletError("the detector's confidences must be from 0 to 1")
+    if any(mask.frame_shape != (height, width) for mask in detections.masks or ()):
+        raise MaskletError(f"the detector's masks must have the size of the image, which is {width}×{height}")
+    return detections
