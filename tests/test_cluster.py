@@ -18,12 +18,11 @@ from tests.builders import contents
 from tests.scenes import save, walk
 from tests.test_docs import blocks
 
-# Ray starts each worker afresh. This gives it the toy networks, a diary, and one death in mid-video.
+# Ray starts each worker afresh. This gives it a diary, and one death in mid-video.
 WORKER = """
 import os, signal, sys
 if sys.orig_argv[1].endswith("default_worker.py") or "default_worker.py" in " ".join(sys.orig_argv[1:3]):
     from masklet.store import Store
-    from tests import scenes
 
     def note(what):
         with open(os.environ["DIARY"], "a") as diary:
@@ -37,8 +36,7 @@ if sys.orig_argv[1].endswith("default_worker.py") or "default_worker.py" in " ".
         note(f"{name}:{first}")
         original(store, window, *rest, **meta)
 
-    Store.add_window, toys.Detector.__init__ = add_window, lambda *_: note("loads")
-    scenes.install()
+    Store.add_window = add_window
 
 # Under the setting that keeps Ray to loopback, it lets no node join. This lifts only that refusal.
 if "--join" in sys.orig_argv:
@@ -47,6 +45,24 @@ if "--join" in sys.orig_argv:
     internals = import_ray()._private
     internals.services.get_node_ip_address = lambda *_: "127.0.0.1"
     internals.ray_constants.ENABLE_RAY_CLUSTER = True
+"""
+
+COMMAND = """
+import os
+from masklet.cli import main
+from tests import toys
+
+class Detector(toys.Detector):
+    loaded = False
+
+    def __call__(self, image):
+        if not self.loaded:
+            self.loaded = True
+            with open(os.environ["DIARY"], "a") as diary:
+                print(os.getpid(), "loads", file=diary)
+        return super().__call__(image)
+
+main(**toys.models() | {"detector": Detector()})
 """
 
 
@@ -62,6 +78,7 @@ class Cluster:
         self.head, self.join, self.run = (
             [sys.executable, "-m", *shlex.split(line, comments=True)] for line in page.splitlines()
         )
+        self.run[1:3] = "-c", COMMAND
 
     def call(self, command, **environment):
         environment = self.environment | environment

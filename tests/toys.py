@@ -159,3 +159,8 @@ def distill(*arguments, **options):
     return masklet.distill(
         *arguments, **{"reid": Embedder()} | with_toys(boxes=options.get("boxes", ())) | options
     )
+
+
+ENTRY_POINTS = {"Pipeline": pipeline} | {
+    each.__name__: each for each in (run, stream, run_all, redact, distill)
+}

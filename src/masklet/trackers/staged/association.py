@@ -83,7 +83,8 @@ class KeyframeAssociator:
         fresh = [j for j in range(len(found)) if j not in masks]
         fillable = {i: expected[i] for i, f in enumerate(tracks) if f.may_fill(frame) and i not in kept}
         embedding = None
-        if len(boxes := np.vstack([found.boxes[fresh], mask_boxes(list(fillable.values()))])):
+        boxes = np.vstack([found.boxes[fresh], mask_boxes(list(fillable.values()))])
+        if len(boxes) and found.masks is None:
             embedding = self._embeddings[index] = self._segmenter.encode(frame.image, boxes)
             masks |= zip(fresh, segment(embedding, found.boxes[fresh], expected), strict=True)
         proposals = propose(found, [masks[j] for j in range(len(found))], expected)
@@ -95,7 +96,8 @@ class KeyframeAssociator:
         owned = [(owner, proposal) for owner, proposal in owned if owner or proposal.confidence >= STRONG]
 
         for i in sorted(fillable.keys() - matches.values()):
-            if embedding and (mask := self._reclaim(frame, embedding, tracks[i], expected[i], owned)):
+            embedding = embedding or self._segmenter.encode(frame.image, boxes)  # if the detector gave masks
+            if mask := self._reclaim(frame, embedding, tracks[i], expected[i], owned):
                 self._record(index, tracks[i].filled(mask, frames), Origin.FILLED)
         for owner, proposal in owned:
             if owner:
