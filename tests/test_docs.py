@@ -4,7 +4,9 @@ import re
 import shlex
 import shutil
 import subprocess
+import types
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,14 @@ ROOT = Path(__file__).parent.parent
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_program(program, **variables):
+    """Run a page's program. The `masklet` that it imports uses toy models wherever it names none."""
+    package = types.SimpleNamespace(
+        **{name: getattr(masklet, name) for name in masklet.__all__} | toys.ENTRY_POINTS
+    )
+    exec(program.replace("import masklet\n", ""), {"masklet": package} | variables)
 
 
 def run_commands(cli, block):
@@ -69,39 +79,47 @@ def test_the_commands_run(cli, street, quick_training, page):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_programs_run(street, page, capsys):
-    exec("".join(blocks(page, "python")), {"frames": street, "camera": iter(street)})
+    run_program("".join(blocks(page, "python")), frames=street, camera=iter(street))
     assert "1 person" in capsys.readouterr().out
+
+
+def test_the_contributors_detector_and_tracker_run(street, capsys):
+    run_program("".join(blocks("docs/contributing.md", "python")))
+    assert capsys.readouterr().out.count("1 marker") == 2
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"::: masklet\.(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert sorted(listed) == sorted(masklet.__all__)
 
 
 def test_the_viewing_pages_program_runs(street, capsys):
     toys.run("street.mp4", "out")
-    exec(blocks("docs/viewing.md", "python")[0], {})
+    run_program(blocks("docs/viewing.md", "python")[0])
     assert "relabelled 1 as guard\nTrack(id=1, label='guard'" in capsys.readouterr().out
 
 
 @pytest.fixture
-def one_object(monkeypatch):
-    """The toy detector sees nothing in real footage, so it is given a box."""
-    scores = np.array([[0.9, 0, 0, 0]], np.float32)
-    found = Detections(np.array([[200, 100, 260, 200]], np.float32), scores.sum(1), scores)
-    monkeypatch.setattr(toys.Detector, "detect", lambda *_: found)
-    monkeypatch.setattr(scenes, "_pixels", lambda image, _: np.zeros(image.shape[:2], bool))
+def quick_cli(cli):
+    """The toy detector sees nothing in real footage, so this one gives a box."""
+    found = Detections.from_class_ids([[200, 100, 260, 200]], [0.9], [0], len(toys.LABELS))
+    return partial(cli, detector=toys.FixedDetector(found), segmenter=toys.BoxSegmenter())
 
 
-def test_a_youtube_vis_download_becomes_a_submission(cli, data, folder, one_object):
+def test_a_youtube_vis_download_becomes_a_submission(quick_cli, data, folder):
     shutil.copytree(data / "crossings", "valid")
-    out = run_commands(cli, blocks("docs/submissions.md", "sh")[0])
+    out = run_commands(quick_cli, blocks("docs/submissions.md", "sh")[0])
     assert "AP50" in out
     assert zipfile.ZipFile("submission.zip").namelist() == ["results.json"]
     assert all(map(len, masklet.load_all("submission.zip", like="valid/instances.json").values()))
 
 
-def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
+def test_a_davis_download_becomes_a_submission(quick_cli, data, folder):
     shutil.copytree(data / "crossings/JPEGImages", "DAVIS/JPEGImages/480p")
     shutil.copytree(data / "crossings/truth", "DAVIS/Annotations_unsupervised/480p")
     (folder / "DAVIS/ImageSets/2017").mkdir(parents=True)
     (folder / "DAVIS/ImageSets/2017/val.txt").write_text("crossing-1\ncrossing-4\n")
-    assert "J&F" in run_commands(cli, blocks("docs/submissions.md", "sh")[1])
+    assert "J&F" in run_commands(quick_cli, blocks("docs/submissions.md", "sh")[1])
     files = sorted(folder.glob("submission/*/*.png"))
     assert len(files) == 2 * 72
     assert 0 < max(np.max(Image.open(file)) for file in files) <= 20
@@ -110,7 +128,7 @@ def test_a_davis_download_becomes_a_submission(cli, data, folder, one_object):
 def test_the_training_pages_commands_and_program_run(cli, street, quick_training, capsys):
     masklet.export(toys.run("street.mp4"), "annotations.json", "coco")
     assert "in 10 frames" in run_commands(cli, blocks("docs/training.md", "sh")[0])
-    exec(blocks("docs/training.md", "python")[0], {})
+    run_program(blocks("docs/training.md", "python")[0])
     assert "('person',) 2" in capsys.readouterr().out
 
 
@@ -125,7 +143,7 @@ def test_the_teaching_pages_commands_and_program_run(
     monkeypatch.setattr("masklet.training.finetuning.detector._HELD_OUT", 1)
     assert "1 person" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
     assert masklet.load("out/cage-2").classes == ("mouse",)
-    exec(blocks("docs/teaching.md", "python")[0], {})
+    run_program(blocks("docs/teaching.md", "python")[0])
     assert "retrieval mAP" in capsys.readouterr().out
 
 
