@@ -1,10 +1,10 @@
-"""AP on `crossings`, and the three ablations of the 2019 winner's Figure 1."""
+"""Measure AP on `crossings`, and repeat the three ablations of the 2019 winner's Figure 1."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,7 +13,7 @@ import masklet
 from benchmarks import common, finetuning
 from masklet.linking import TrackletFeatures
 from masklet.linking.building import link_and_label
-from masklet.models import Segmenter
+from masklet.models import MaskCandidate, Sam2, Segmenter, choose_device
 from masklet.store import Store
 from masklet.structures.arrays import FloatArray
 from masklet.structures.images import RgbImage
@@ -22,35 +22,34 @@ from masklet.structures.tracks import MaskRow, Tracks
 from masklet.utils.outputs import STORE_NAME
 from masklet.video import open_video
 
-SETTINGS = {"preset": "accurate", "vocabulary": "ytvis2019"}
+SETTINGS = masklet.Settings(preset="accurate", vocabulary="ytvis2019")
 WEIGHTS = np.linspace(0, 1, 11)
 THRESHOLDS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
-class FilledBoxes:
-    """A segmenter, and its view, that answer each box with all of its pixels."""
+class FilledBoxSegmenter:
+    """A `Segmenter` whose mask for a box is all of the box's pixels."""
 
-    def look(self, image: RgbImage, boxes: FloatArray) -> "FilledBoxes":
-        self._shape = image.shape[:2]
-        return self
+    identity = "filled boxes"
+
+    def encode(self, image: RgbImage, boxes: FloatArray) -> "FilledBoxEmbedding":
+        return FilledBoxEmbedding((image.shape[0], image.shape[1]))
+
+
+class FilledBoxEmbedding:
+    """The `ImageEmbedding` of `FilledBoxSegmenter`, which needs only the image's height and width."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._shape = shape
 
     def covers(self, box: FloatArray) -> bool:
         return True
 
-    def masks(self, boxes: FloatArray) -> Iterator[list[tuple[Mask, float]]]:
+    def segment(self, boxes: FloatArray) -> Iterator[list[MaskCandidate]]:
         for x0, y0, x1, y1 in np.rint(boxes).astype(int).tolist():
-            yield [(Mask.from_patch(np.ones((y1 - y0, x1 - x0), bool), x0, y0, self._shape), 1.0)]
-
-
-class WithMasksFrom(masklet.Pipeline):
-    """SAM looks at a square of this side. With none, a mask is its box."""
-
-    side: int | None = None
-
-    @cached_property
-    def segmenter(self) -> Segmenter | FilledBoxes:
-        side = self.side
-        return Segmenter(self.settings.segmenter, [(side, side)], self.device) if side else FilledBoxes()
+            yield [
+                MaskCandidate(Mask.from_patch(np.ones((y1 - y0, x1 - x0), bool), x0, y0, self._shape), 1.0)
+            ]
 
 
 def ap(truth: Mapping[str, Tracks], predictions: Mapping[str, Tracks]) -> float:
@@ -64,14 +63,26 @@ def rescored(
     threshold: float = 1e-4,
     label_only: bool = False,
 ) -> Tracks:
-    """A stored result's tracks, scored anew from their summaries."""
+    """Score a stored result's tracks anew from their tracklets' features.
+
+    `weight` is the classifier's, and a class is submitted if its score is above `threshold`. With
+    `label_only`, no class but a track's label is.
+    """
     store, settings = Store.open(folder / STORE_NAME), pipeline.settings
     stored = store.tracks()
     all_features = {tracklet: TrackletFeatures.from_bytes(data) for tracklet, data in store.all_features()}
     length = stored.video.num_frames
-    rules = stored.classes, settings.min_confidence, settings.remember, length
+    linked, _ = link_and_label(
+        all_features,
+        pipeline.components.vocabulary(settings),
+        stored.classes,
+        settings.min_confidence,
+        settings.remember,
+        length,
+        classifier_weight=weight,
+    )
     tracks = []
-    for track in link_and_label(all_features, pipeline.vocabulary, *rules, classifier_weight=weight)[0]:
+    for track in linked:
         share = stored[track.id].num_frames / length
         listed = {label: share * score for label, score in track.scores.items() if share * score > threshold}
         if label_only:
@@ -85,24 +96,26 @@ def rescored(
     return Tracks(stored.video, stored.classes, tracks, read)
 
 
-def by_masks(
-    videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int, tuned: Path
-) -> dict[str, float]:
+def segmenters(tuned: Path) -> Iterator[tuple[str, Segmenter]]:
+    """Yield the segmenters to compare, by name. `tuned` is the folder of a fine-tuned SAM 2."""
+    device = choose_device()
+    yield "filled box", FilledBoxSegmenter()
+    yield "SAM 512²", Sam2(shapes=[(512, 512)], device=device)
+    yield "tuned 512²", Sam2(tuned, shapes=[(512, 512)], device=device)
+    yield "SAM 1024²", Sam2(shapes=[(1024, 1024)], device=device)
+
+
+def ap_with_segmenter(
+    segmenter: Segmenter, videos: Mapping[str, Path], truth: Mapping[str, Tracks], every: int
+) -> float:
+    """Return the AP on every Nth frame of the videos."""
     truth = {name: tracks.sample(range(0, tracks.video.num_frames, every)) for name, tracks in truth.items()}
-    figures = {}
-    stock = masklet.Settings.segmenter
-    sources = {
-        "filled box": (None, stock),
-        "SAM 512²": (512, stock),
-        "tuned 512²": (512, tuned),
-        "SAM 1024²": (1024, stock),
-    }
-    for source, (side, segmenter) in sources.items():
-        pipeline = WithMasksFrom(fps=24 / every, segmenter=segmenter, **SETTINGS)
-        pipeline.side = side
-        clips = {name: [s.image for s in open_video(path).frames()][::every] for name, path in videos.items()}
-        figures[source] = ap(truth, {name: pipeline.run(clip, name=name) for name, clip in clips.items()})
-    return figures
+    pipeline = masklet.Pipeline(SETTINGS, segmenter=segmenter)
+    predictions = {}
+    for name, path in videos.items():
+        images = [frame.image for frame in open_video(path).frames()][::every]
+        predictions[name] = pipeline.run(images, name=name, fps=24 / every)
+    return ap(truth, predictions)
 
 
 def plot(
@@ -131,14 +144,14 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="the folder that benchmarks.finetuning kept its models in")
     options = parser.parse_args()
     annotations, videos = options.data / "crossings/instances.json", common.videos(options.data, "crossings")
-    truth, pipeline = dict(masklet.load_all(annotations)), masklet.Pipeline(**SETTINGS)
+    truth, pipeline = dict(masklet.load_all(annotations)), masklet.Pipeline(SETTINGS)
     with tempfile.TemporaryDirectory() as scratch:
         for path in videos.values():
             pipeline.run(path, scratch, overlay=False)
         masklet.export(scratch, submission := Path(scratch, "results.zip"), "ytvis", like=annotations)
         print(masklet.evaluate(annotations, submission, metrics=["ap"]), end="\n\n", flush=True)
 
-        def varied(**change: float) -> float:
+        def varied(**change: Any) -> float:
             return ap(truth, {name: rescored(pipeline, Path(scratch, name), **change) for name in videos})
 
         weights = {
@@ -152,7 +165,10 @@ def main() -> None:
     common.print_table(["Threshold", *(f"{value:g}" for value in THRESHOLDS)], [["AP", *thresholds]])
     with tempfile.TemporaryDirectory() as scratch:
         tuned = finetuning.tune("segmenter", options.data, options.keep or Path(scratch))
-        masks = by_masks(videos, truth, options.every, tuned.folder)
+        masks = {
+            name: ap_with_segmenter(segmenter, videos, truth, options.every)
+            for name, segmenter in segmenters(tuned.folder)
+        }
     common.print_table(["Masks", *masks], [["AP", *masks.values()]])
     plot(options.plot, weights, thresholds, masks)
 

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the footage, a process to measure in, and printing."""
+"""Helpers that the benchmarks share: the datasets, warm pipelines, worker processes and tables."""
 
 import argparse
 import multiprocessing
@@ -6,14 +6,23 @@ import os
 import re
 import resource
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+import masklet
+from masklet.models import Detector, Segmenter
 from masklet.models.runtime.precision import cpu_precision
 from masklet.video import find_videos
 
-_FOOTAGE = {"davis": "davis/videos", "crossings": "crossings/JPEGImages", "six-people": "footage"}
+_DATASETS = {
+    "davis": "davis/videos",
+    "crossings": "crossings/JPEGImages",
+    "six-people": "footage/six-people.mp4",
+}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -23,22 +32,58 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def videos(data: Path, name: str) -> dict[str, Path]:
-    return find_videos([data / _FOOTAGE[name]])
+    """Return the videos of a dataset by name."""
+    return find_videos([data / _DATASETS[name]])
 
 
-def worker(count: int = 1) -> ProcessPoolExecutor:
-    """A fresh process, so that its memory and its threads are only those of what it measures."""
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+def preset_settings(preset: str) -> masklet.Settings:
+    """Return the settings of a preset, which may be followed by a size, as in balanced:640."""
+    name, _, size = preset.partition(":")
+    return masklet.Settings(preset=name, size=int(size) if size else None)
+
+
+def warm_up(detector: Detector, segmenter: Segmenter) -> None:
+    """Load the graphs that would otherwise load at their first use, during a timed run."""
+    detector(np.zeros((360, 640, 3), np.uint8))
+    for height, width in ((100, 100), (500, 2000), (2000, 500)):  # each of the segmenter's input shapes
+        boxes = np.array([[0, 0, width, height]], np.float32)
+        list(segmenter.encode(np.zeros((height, width, 3), np.uint8), boxes).segment(boxes))
+
+
+@cache
+def warm_pipeline(preset: str) -> masklet.Pipeline:
+    """Return a CPU pipeline of a preset, with all of its graphs loaded."""
+    pipeline = masklet.Pipeline(preset_settings(preset), device="cpu")
+    pipeline.load()
+    warm_up(pipeline.components.detector, pipeline.components.segmenter)
+    return pipeline
+
+
+def worker(count: int = 1, environment: Mapping[str, str] | None = None) -> ProcessPoolExecutor:
+    """Start fresh processes, whose memory and threads are only those of what they measure.
+
+    `environment` has variables to set in them.
+    """
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(count, context, _set_environment, (environment or {},))
+
+
+def _set_environment(variables: Mapping[str, str]) -> None:
+    os.environ.update(variables)
 
 
 def peak_gigabytes() -> float:
-    """Linux's own count starts afresh in a new program, where `getrusage` keeps the parent's."""
+    """Return this process's peak resident memory.
+
+    Linux's own count starts afresh in a new program, where `getrusage` keeps the parent's.
+    """
     if sys.platform == "linux":
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def processor(device: str = "cpu") -> str:
+    """Describe the hardware that figures are measured on."""
     if device != "cpu":
         import torch
 
@@ -48,8 +93,8 @@ def processor(device: str = "cpu") -> str:
     return f"{name[1] if name else 'CPU'}, {os.cpu_count()} cores, {cpu_precision()}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """As Markdown, ready for the docs."""
+def print_table(header: Sequence[object], rows: Iterable[Iterable[object]]) -> None:
+    """Print a table as Markdown, ready for the docs."""
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
     print(flush=True)

@@ -1,4 +1,4 @@
-"""What starting, the overlay, large frames and a crowd cost."""
+"""Measure what start-up, the overlay, large frames and a crowd cost."""
 
 import subprocess
 import sys
@@ -12,10 +12,10 @@ import numpy as np
 
 import masklet
 from benchmarks import common
-from benchmarks.presets import loaded
 from masklet.structures.images import RgbImage, resize
 from masklet.video import open_video, write_video
 
+CLIP_FRAMES = 48
 FIRST_FRAME = """
 import os, sys, masklet.cli
 masklet.run(sys.argv[1], device="cpu", progress=lambda *_: os._exit(0))
@@ -29,19 +29,20 @@ def seconds(work: Callable[..., object], *arguments: object, **options: object) 
 
 
 def command_seconds(*arguments: object) -> float:
-    """The median of three."""
+    """Return the median time of three runs of Python with these arguments."""
     command = [sys.executable, *map(str, arguments)]
     return sorted(seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(3))[1]
 
 
-def remade(source: Path, path: Path, change: Callable[[RgbImage], RgbImage]) -> Path:
-    """The first two seconds of a video, with each picture changed."""
-    write_video(path, ((s.time, change(s.image)) for s in islice(open_video(source).frames(), 48)), 24)
+def write_transformed(source: Path, path: Path, transform: Callable[[RgbImage], RgbImage]) -> Path:
+    """Write the first two seconds of a video, with each frame transformed."""
+    frames = islice(open_video(source).frames(), CLIP_FRAMES)
+    write_video(path, ((frame.time, transform(frame.image)) for frame in frames), 24)
     return path
 
 
 def crowd(image: RgbImage) -> RgbImage:
-    """Thirty copies of the middle of the frame, at 720p."""
+    """Tile thirty copies of the middle of the frame, at 720p."""
     height, width = image.shape[:2]
     middle = image[height // 8 :, 3 * width // 8 : 11 * width // 16]
     return np.tile(resize(middle, 240, 128), (3, 10, 1))
@@ -50,7 +51,7 @@ def crowd(image: RgbImage) -> RgbImage:
 def main() -> None:
     videos = common.videos(common.parser(__doc__).parse_args().data, "davis")
     print(common.processor(), end="\n\n")
-    balanced, fast = loaded("balanced"), loaded("fast")
+    balanced, fast = common.warm_pipeline("balanced"), common.warm_pipeline("fast")
     print(f"--help: {command_seconds('-m', 'masklet', '--help'):.2f} s")
     print(f"First frame: {command_seconds('-c', FIRST_FRAME, videos['hike']):.1f} s")
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,19 +60,19 @@ def main() -> None:
         drawing = sum(seconds(fast.run, path, scratch) for path in some)  # finished, so it only draws
         print(f"The overlay adds {drawing / tracking:.0%} to a fast run\n")
 
-        changes = {
+        transforms = {
             "854×480": lambda image: image,
             "1920×1080": lambda image: resize(image, 1080, 1920),
             "3840×2160": lambda image: resize(image, 2160, 3840),
             "30 people, 1280×720": crowd,
         }
         rows = []
-        for number, (name, change) in enumerate(changes.items()):
-            clip = remade(videos["hike"], Path(scratch, f"{number}.mp4"), change)
+        for number, (name, transform) in enumerate(transforms.items()):
+            clip = write_transformed(videos["hike"], Path(scratch, f"{number}.mp4"), transform)
             times = [seconds(sum, (1 for _ in open_video(clip).frames()))]
             times.append(seconds(balanced.run, clip, scratch, overlay=False))
             people = sum(track.label == "person" for track in masklet.load(Path(scratch, clip.stem)))
-            rows.append((name, *(round(1000 * time / 48) for time in times), people))
+            rows.append((name, *(round(1000 * each / CLIP_FRAMES) for each in times), people))
     common.print_table(("Footage", "Decoding (ms a frame)", "balanced (ms a frame)", "People found"), rows)
 
 

@@ -1,4 +1,4 @@
-"""What `--size` buys: how small a walker may be in a 1080p frame and still be found."""
+"""Measure how small a person may be in a 1080p frame and still be found, at each `--size`."""
 
 from itertools import islice
 
@@ -9,12 +9,12 @@ from benchmarks import common
 from masklet.structures.images import RgbImage, resize
 from masklet.video import open_video
 
-HEIGHTS = (96, 64, 48, 40, 32, 24)  # of the walker, in pixels
+HEIGHTS = (96, 64, 48, 40, 32, 24)  # of the person, in pixels
 CLIPS = ("hike", "lucia", "rollerblade")
 
 
-def far_off(image: RgbImage, scale: float) -> RgbImage:
-    """The scene shrunk into the middle of a grey frame."""
+def shrunk(image: RgbImage, scale: float) -> RgbImage:
+    """Shrink an image into the middle of a grey frame."""
     small = resize(image, *(round(scale * side) for side in image.shape[:2]))
     spare = np.subtract((1080, 1920, 3), small.shape)
     return np.pad(small, np.column_stack([spare // 2, spare - spare // 2]), constant_values=128)
@@ -30,7 +30,7 @@ def main() -> None:
         decoded_frames = list(islice(open_video(common.videos(options.data, "davis")[clip]).frames(), 20, 23))
         _, top, _, bottom = next(masklet.load(options.data / "davis/truth" / clip).frames(20)).boxes[0]
         for height in HEIGHTS:
-            frames = [far_off(frame.image, height / (bottom - top)) for frame in decoded_frames]
+            frames = [shrunk(frame.image, height / (bottom - top)) for frame in decoded_frames]
             for size, pipeline in pipelines.items():
                 found[size][height] += len(pipeline.run(frames)) > 0
     header = f"Found, of {len(CLIPS)}", *(f"{height} px" for height in HEIGHTS)

@@ -1,102 +1,125 @@
-"""Each network on a GPU, as `run` uses it there, against the same weights in float32 on the CPU."""
+"""Compare each network on a GPU, as `run` uses it there, with the same weights in float32 on the CPU."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import masklet
 from benchmarks import common
-from masklet import models
-from masklet.models.runtime import backends
+from masklet.models import ImageNetClassifier, ReidEmbedder, Sam2, TransformersDetector
+from masklet.settings import PRESETS
+from masklet.structures.arrays import FloatArray
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
+from masklet.trackers.staged.proposals import mask_boxes
 from masklet.video import read_frames
 
-Scenes = Sequence[tuple[RgbImage, Sequence[Mask]]]
-Work = Callable[[Scenes], list[Any]]
-DEFAULTS = masklet.Settings()
+REPEATS = 5
+
+Samples = Sequence[tuple[RgbImage, Sequence[Mask]]]
+"""Frames, each with its ground-truth masks."""
+Inference = Callable[[Samples], list[Any]]
 
 
-def boxes(masks: Sequence[Mask]) -> np.ndarray:
-    return np.array([mask.box for mask in masks], np.float32)
+def load_detector(device: str) -> Inference:
+    detector = TransformersDetector(device=device)
+
+    def infer(samples: Samples) -> list[FloatArray]:
+        batch = detector.detect_batch([image for image, _ in samples])
+        return [detections.boxes[detections.confidences > 0.5] for detections in batch]
+
+    return infer
 
 
-def detector(device: str) -> Work:
-    detect = models.Detector(DEFAULTS.detector, 448, device)
-    return lambda scenes: [found[found.confidences > 0.5].boxes for found in detect([p for p, _ in scenes])]
+def load_segmenter(device: str) -> Inference:
+    sam = Sam2(shapes=[(512, 512)], device=device)
+
+    def segment(image: RgbImage, boxes: FloatArray) -> list[Mask]:
+        return [candidates[0].mask for candidates in sam.encode(image, boxes).segment(boxes)]
+
+    return lambda samples: [mask for image, masks in samples for mask in segment(image, mask_boxes(masks))]
 
 
-def segmenter(device: str) -> Work:
-    sam = models.Segmenter(DEFAULTS.segmenter, [(512, 512)], device)
-    return lambda scenes: [
-        readings[0][0] for p, masks in scenes for readings in sam.look(p, boxes(masks)).masks(boxes(masks))
-    ]
+def load_memory(device: str) -> Inference:
+    sam = Sam2(device=device)
+
+    def recall(image: RgbImage, boxes: FloatArray) -> Mask:
+        """Prompt for the first box, and find its object again in a shifted copy of the image."""
+        prompted = sam.encode_frame(image, boxes)
+        shifted = sam.encode_frame(np.roll(image, 8, axis=1), boxes)
+        memory = prompted.memorize(prompted.prompt(boxes[0])[0])
+        logits = shifted.recall([memory] * PRESETS["balanced"].num_memories)
+        if logits is None:
+            raise RuntimeError(f"the video memory lost its object on {device}")
+        return shifted.to_mask(logits)
+
+    return lambda samples: [recall(image, mask_boxes(masks)) for image, masks in samples]
 
 
-def memory(device: str) -> Work:
-    sam = models.Memory(DEFAULTS.segmenter, 448, 3, device)
-
-    def recall(image: RgbImage, masks: Sequence[Mask]) -> Mask:
-        first = sam.look(image, boxes(masks))
-        moved = sam.look(np.roll(image, 8, 1), boxes(masks))
-        return moved.mask(moved.recall(first.memorise(first.prompt(boxes(masks)[0])[0]), []))
-
-    return lambda scenes: [recall(*scene) for scene in scenes]
+def load_classifier(device: str) -> Inference:
+    classify = ImageNetClassifier(device=device)
+    return lambda samples: [classify(image, mask) for image, masks in samples for mask in masks]
 
 
-def classifier(device: str) -> Work:
-    classify = models.Classifier(DEFAULTS.classifier, device)
-    return lambda scenes: [classify(image, mask) for image, masks in scenes for mask in masks]
+def load_reid(device: str) -> Inference:
+    embed = ReidEmbedder(device=device)
+    return lambda samples: [embed(image, mask) for image, masks in samples for mask in masks]
 
 
-def reid(device: str) -> Work:
-    embed = models.Embedder(DEFAULTS.reid, device)
-    return lambda scenes: [embed(image, mask) for image, masks in scenes for mask in masks]
+def largest_edge_shift(boxes: FloatArray, reference: FloatArray) -> float:
+    """Return the most pixels by which an edge of a reference box differs from that of its nearest box."""
+    return np.abs(boxes[:, None] - reference).max(axis=2).min(axis=0).max()
 
 
-def furthest_corner(found: np.ndarray, wanted: np.ndarray) -> float:
-    return np.abs(found[:, None] - wanted).max(2).min(0).max()
+class Comparison(NamedTuple):
+    """How to run a network, and how to measure the difference between two of its outputs."""
+
+    load: Callable[[str], Inference]
+    description: str
+    difference: Callable[[Any, Any], float]
 
 
 NETWORKS = {
-    detector: ("pixels that a box's edge moves", furthest_corner),
-    segmenter: ("1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
-    memory: ("1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
-    classifier: ("change of a probability", lambda a, b: np.abs(a - b).max()),
-    reid: ("1 − cosine", lambda a, b: 1 - a @ b),
+    "detector": Comparison(load_detector, "pixels that a box's edge moves", largest_edge_shift),
+    "segmenter": Comparison(load_segmenter, "1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
+    "memory": Comparison(load_memory, "1 − IoU of a mask", lambda a, b: 1 - a.iou(b)),
+    "classifier": Comparison(load_classifier, "change of a probability", lambda a, b: np.abs(a - b).max()),
+    "reid": Comparison(load_reid, "1 − cosine", lambda a, b: 1 - a @ b),
 }
+
+
+def outputs_on_cpu(network: str, samples: Samples) -> list[Any]:
+    return NETWORKS[network].load("cpu")(samples)
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--networks", nargs="+", choices=[each.__name__ for each in NETWORKS])
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     options = parser.parse_args()
     print(common.processor(options.device), end="\n\n")
     truth = masklet.load(options.data / "crossings/truth/crossing-1")
     images = read_frames(replace(truth.video, source=common.videos(options.data, "crossings")["crossing-1"]))
     frames = zip(images, truth.frames(), strict=True)
-    scenes = [(image, [mask.decode() for mask in frame.masks]) for image, frame in frames][::9]
+    samples = [(image, [mask.decode() for mask in frame.masks]) for image, frame in frames][::9]
+    with common.worker(environment={"MASKLET_BACKEND": "torch"}) as worker:  # which runs a CPU in float32
+        references = {
+            name: worker.submit(outputs_on_cpu, name, samples).result() for name in options.networks
+        }
     rows = []
-    for load, (name, difference) in NETWORKS.items():
-        if options.networks and load.__name__ not in options.networks:
-            continue
-        with mock.patch.object(
-            backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
-        ):
-            wanted = load("cpu")(scenes)
-        work = load(options.device)
-        differences = [difference(*pair) for pair in zip(work(scenes), wanted, strict=True)]
+    for name, reference in references.items():
+        load, description, difference = NETWORKS[name]
+        infer = load(options.device)
+        differences = [difference(*pair) for pair in zip(infer(samples), reference, strict=True)]
         start = time.perf_counter()
-        for _ in range(5):
-            work(scenes)
-        milliseconds = 1000 * (time.perf_counter() - start) / (5 * len(scenes))
+        for _ in range(REPEATS):
+            infer(samples)
+        milliseconds = 1000 * (time.perf_counter() - start) / (REPEATS * len(samples))
         rows.append(
-            (load.__name__, milliseconds, name, f"{np.median(differences):.2g}", f"{max(differences):.2g}")
+            (name, milliseconds, description, f"{np.median(differences):.2g}", f"{max(differences):.2g}")
         )
     common.print_table(("Network", "ms a frame", "Difference", "Median", "Largest"), rows)
 

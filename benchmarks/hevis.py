@@ -1,4 +1,4 @@
-"""Whether HEVis learns: trained on `crossings`, it is scored there, on unseen objects, and for speed."""
+"""Check that HEVis learns: train it on `crossings`, and score it there, on unseen objects, and for speed."""
 
 import tempfile
 import time
@@ -17,12 +17,13 @@ SEEN = (
 
 
 def footage(data: Path) -> dict[str, dict[str, Path]]:
+    """Return the videos of the seen objects and of the unseen ones, by dataset."""
     unseen = {name: path for name, path in common.videos(data, "davis").items() if name not in SEEN}
     return {"crossings": common.videos(data, "crossings"), "davis": unseen}
 
 
 def measure(data: Path, model: Path, device: str = "cpu", **settings: Any) -> dict[str, float]:
-    """The speed runs from decoding to the store and its tables, with the networks loaded and no overlay."""
+    """Score a model. Time runs from decoding to the store, with the networks loaded and no overlay."""
     pipeline, figures = masklet.Pipeline(model=model, device=device, **settings), {}
     for kind, (name, videos) in zip(("seen", "unseen"), footage(data).items(), strict=True):
         with tempfile.TemporaryDirectory() as scratch:

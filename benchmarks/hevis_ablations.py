@@ -1,4 +1,4 @@
-"""HEVis's Tables 4 and 5 at small scale: each arm trains for the same steps on `crossings`."""
+"""Repeat HEVis's Tables 4 and 5 at small scale: each arm trains for the same steps on `crossings`."""
 
 import json
 import tempfile
@@ -20,13 +20,15 @@ SEEDS = (0, 1, 2)
 FIGURES = ("AP, seen", "J&F, seen", "J&F, unseen")
 
 Arm = tuple[str, Recipe, Sequence[int], dict[str, Any]]
-"""Its name, what is trained, at which seeds, and the settings that it is run with."""
+"""One arm of the ablation: its name, its recipe, its seeds, and the settings that it is run with."""
 
 
 def variant(appearance: int = 3, conditioned: int | None = None) -> Recipe:
-    """The small recipe, without flows unless it is said how many of their levels are conditioned."""
+    """Return the small recipe with D^A = `appearance`. It has flows only if `conditioned` is given."""
     small = RECIPES["small"]
-    flows = None if conditioned is None else replace(small.flows, conditioned=conditioned)
+    flows = None
+    if small.flows and conditioned is not None:
+        flows = replace(small.flows, conditioned=conditioned)
     return replace(small, architecture=replace(small.architecture, appearance=appearance), flows=flows)
 
 
@@ -41,7 +43,7 @@ def arms() -> Iterator[Arm]:
         yield f"Flows, {levels} of 4 levels conditioned", variant(conditioned=levels), SEEDS[:1], {}
     for multi_scale in (False, True):
         for sampling in ("dense", "sparse"):
-            name = f"AC-flows, {sampling}{', multi-scale' * multi_scale}"
+            name = f"AC-flows, {sampling}, multi-scale" if multi_scale else f"AC-flows, {sampling}"
             yield name, full, SEEDS[:1], {"sampling": sampling, "multi_scale": multi_scale}
 
 
@@ -51,7 +53,7 @@ def model_name(recipe: Recipe, seed: int) -> str:
 
 
 def train(data: Path, model: Path, recipe: Recipe, seed: int, steps: int, device: str) -> None:
-    """On one core. Several trainings side by side use a processor better than one on all of its cores."""
+    """Train on one core, since several trainings side by side use a processor better than one on all."""
     torch.set_num_threads(1)
     masklet.train(data / "crossings", model, steps=steps, recipe=recipe, seed=seed, device=device)
 
@@ -66,15 +68,14 @@ def scores(data: Path, model: Path, settings: dict[str, Any], device: str) -> di
 
 
 def spread(model: Path) -> float:
-    """A's standard deviation within a clip, over the last 20 steps. Near 0, it has collapsed."""
+    """Return A's standard deviation within a clip, over the last 20 steps. Near 0, it has collapsed."""
     curves, name = EventAccumulator(str(model / "logs")).Reload(), "appearance/spread"
     return np.mean([e.value for e in curves.Scalars(name)[-20:]]) if name in curves.Tags()["scalars"] else 0
 
 
-def features(values: Sequence[float]) -> str:
-    return f"{np.mean(values):.1f}" + (
-        f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else ""
-    )
+def mean_and_range(values: Sequence[float]) -> str:
+    mean = f"{np.mean(values):.1f}"
+    return f"{mean} ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else mean
 
 
 def main() -> None:
@@ -111,7 +112,7 @@ def main() -> None:
             rows = []
             for arm, *_ in chosen:
                 runs = {model: job.result() for (name, model), job in scored.items() if name == arm}
-                figures = (features([run[figure] for run in runs.values()]) for figure in FIGURES)
+                figures = (mean_and_range([run[figure] for run in runs.values()]) for figure in FIGURES)
                 rows.append([arm, *figures, f"{np.mean(list(map(spread, runs))):.2f}"])
     common.print_table(("Arm", *FIGURES, "Spread of A"), rows)
 

@@ -1,4 +1,4 @@
-"""The time and the memory that steps of HEVis's published recipe take."""
+"""Measure the time and the memory that steps of HEVis's published recipe take."""
 
 import tempfile
 import time

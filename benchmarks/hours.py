@@ -1,4 +1,4 @@
-"""Whether memory stays flat and time linear as a video grows, and how long merging many tracklets takes."""
+"""Check that memory stays flat and time linear as a video grows, and time the linking of many tracklets."""
 
 import tempfile
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -22,21 +23,24 @@ LOOP = 1000  # frames of six-people, in which four or five come and go
 
 
 def looped(loop: Path, path: Path, frames: int) -> Path:
+    """Repeat a video of `LOOP` frames until it has `frames`, without encoding it again."""
     with av.open(str(loop)) as source, av.open(str(path), "w") as output:
-        stream, length = output.add_stream_from_template(source.streams[0]), source.streams[0].duration
+        stream = output.add_stream_from_template(source.streams[0])
+        duration = source.streams[0].duration or 0
         for turn in range(frames // LOOP):
             source.seek(0)
-            for packet in (packet for packet in source.demux() if packet.size):
-                packet.pts, packet.dts, packet.stream = (
-                    packet.pts + turn * length,
-                    packet.dts + turn * length,
-                    stream,
-                )
+            for packet in source.demux():
+                if packet.pts is None or packet.dts is None:  # the empty packet that ends a stream
+                    continue
+                packet.pts += turn * duration
+                packet.dts += turn * duration
+                packet.stream = stream
                 output.mux(packet)
     return path
 
 
 def measured(work: Callable[[], object]) -> tuple[float, float]:
+    """Return the seconds that some work takes, and the peak gigabytes of the process."""
     start = time.perf_counter()
     work()
     return time.perf_counter() - start, common.peak_gigabytes()
@@ -49,7 +53,7 @@ def track(video: Path, output: Path, preset: str) -> tuple[float, float]:
 
 
 def use(command: str, result: Path) -> tuple[float, float]:
-    work = {
+    work: dict[str, Callable[[], object]] = {
         "export": partial(masklet.export, result, result / "coco.json", "coco"),
         "eval": partial(masklet.evaluate, result, result),
         "render": partial(masklet.render, result, result / "drawn.mp4"),
@@ -57,34 +61,43 @@ def use(command: str, result: Path) -> tuple[float, float]:
     return measured(work[command])
 
 
-def tracklets(count: int, lanes: int = 10, tracklets: int = 5) -> dict[int, TrackletFeatures]:
-    """Ten objects in view at a time, at 24 frames a second. Each is lost and found again four times."""
-    random, made = np.random.default_rng(0), {}
-    for first in range(0, count, tracklets):
-        colours, appearance = random.gamma(0.1, size=(3, 294)), random.normal(size=384)
-        turn, lane = divmod(first // tracklets, lanes)
-        for observations in range(tracklets):
-            frames = 30 * (turn * tracklets + observations) + lane + np.arange(24)
-            x, y = 4 * (frames - 30 * turn * tracklets), np.full(24, 100 * lane)
-            path = np.column_stack([frames, frames / 24, 0 * y, x, y, x + 60, y + 90]).astype(float)
-            scores = np.float32(np.arange(len(COCO)) == 0)
-            looks = (
-                np.float32(appearance + random.normal(0, 0.4, 384)),
-                np.float32(colours * random.gamma(4, size=(3, 294))),
+def synthetic_tracklets(count: int, lanes: int = 10, per_object: int = 5) -> dict[int, TrackletFeatures]:
+    """Make up the tracklets of objects that cross in `lanes` at a time, at 24 frames a second."""
+    random = np.random.default_rng(0)
+    class_scores = (np.arange(len(COCO)) == 0).astype(np.float32)
+    tracklets = {}
+    for first_id in range(0, count, per_object):
+        colours, embedding = random.gamma(0.1, size=(3, 294)), random.normal(size=384)
+        turn, lane = divmod(first_id // per_object, lanes)
+        for part in range(per_object):
+            frames = 30 * (turn * per_object + part) + lane + np.arange(24)
+            x, y = 4 * (frames - 30 * turn * per_object), np.full(24, 100 * lane)
+            shots = np.zeros(24)
+            path = np.column_stack([frames, frames / 24, shots, x, y, x + 60, y + 90])
+            tracklets[first_id + part] = TrackletFeatures(
+                head=path[:8],
+                tail=path[-8:],
+                num_frames=24,
+                num_detected=24,
+                num_classified=24,
+                confidence=22.0,
+                detector_scores=22 * class_scores,
+                classifier_scores=np.zeros_like(class_scores),
+                embedding=(embedding + random.normal(0, 0.4, 384)).astype(np.float32),
+                colours=(colours * random.gamma(4, size=(3, 294))).astype(np.float32),
             )
-            made[first + observations] = TrackletFeatures(
-                path[:8], path[-8:], 24, 24, 24, 22.0, 22 * scores, 0 * scores, *looks
-            )
-    return made
+    return tracklets
 
 
-def merge(count: int, max_objects: int | None) -> list[object]:
-    made, start = tracklets(count), time.perf_counter()
-    tracks, _ = link_and_label(made, Vocabulary(None, COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
+def link(count: int, max_objects: int | None) -> list[object]:
+    """Link `count` synthetic tracklets, and return a row of the table."""
+    tracklets = synthetic_tracklets(count)
+    start = time.perf_counter()
+    tracks, _ = link_and_label(tracklets, Vocabulary(None, COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
     return [count, max_objects or "", len(tracks), time.perf_counter() - start, common.peak_gigabytes()]
 
 
-def alone(work: Callable[..., object], *arguments: object) -> object:
+def in_own_process(work: Callable[..., Any], *arguments: object) -> Any:
     with common.worker() as worker:
         return worker.submit(work, *arguments).result()
 
@@ -96,20 +109,20 @@ def main() -> None:
     parser.add_argument("--preset", default="fast")
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
-    rows = (alone(merge, count, most) for count in options.tracklets for most in (None, 10))
+    rows = [in_own_process(link, count, limit) for count in options.tracklets for limit in (None, 10)]
     common.print_table(["Tracklets", "--max-objects", "Tracks", "Seconds", "Peak GB"], rows)
     with tempfile.TemporaryDirectory() as scratch:
-        (source,), loop, rows = (
-            common.videos(options.data, "six-people").values(),
-            Path(scratch, "loop.mp4"),
-            [],
+        (source,) = common.videos(options.data, "six-people").values()
+        loop = Path(scratch, "loop.mp4")
+        write_video(
+            loop, ((frame.time, frame.image) for frame in islice(open_video(source).frames(), LOOP)), 10
         )
-        write_video(loop, ((s.time, s.image) for s in islice(open_video(source).frames(), LOOP)), 10)
+        rows = []
         for frames in options.frames:
             video = looped(loop, Path(scratch, f"{frames}.mp4"), frames)
-            figures = [alone(track, video, Path(scratch, "out"), options.preset)]
+            figures = [in_own_process(track, video, Path(scratch, "out"), options.preset)]
             result = Path(scratch, "out", video.stem)
-            figures += [alone(use, command, result) for command in ("export", "eval", "render")]
+            figures += [in_own_process(use, command, result) for command in ("export", "eval", "render")]
             cells = (f"{1000 * seconds / frames:.2f} ms, {1000 * peak:.0f} MB" for seconds, peak in figures)
             rows.append([frames, len(masklet.load(result)), *cells])
     common.print_table(["Frames", "Tracks", "run", "export", "eval", "render"], rows)

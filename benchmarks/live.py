@@ -1,4 +1,4 @@
-"""How long after a frame is sent its objects arrive, and how many frames are skipped, over loopback."""
+"""Measure the latency of a stream over loopback, and how many of its frames are skipped."""
 
 import socket
 import threading
@@ -9,17 +9,19 @@ from itertools import islice
 import av
 import numpy as np
 
-import masklet
 from benchmarks import common
-from benchmarks.presets import loaded
 from masklet.structures.images import RgbImage
 from masklet.video import open_video
 
-FPS, FRAMES = 25, 500
+FPS = 25
+FRAMES = 500
 
 
 def broadcast(listener: socket.socket, images: list[RgbImage], sent: list[float]) -> None:
-    """As a camera would: H.264 with no look-ahead, each frame at its time. The encoding is done first."""
+    """Send images as a camera would: in H.264 with no look-ahead, each at its time.
+
+    They are all encoded first. `sent` gets the time at which each one leaves.
+    """
     with listener.accept()[0] as peer, peer.makefile("wb", 0) as wire, av.open(wire, "w", "mpegts") as output:
         stream = output.add_stream("libx264", FPS, {"preset": "ultrafast", "tune": "zerolatency"})
         stream.height, stream.width = images[0].shape[:2]
@@ -40,13 +42,14 @@ def main() -> None:
     print(common.processor(), end="\n\n")
     images, rows = [decoded.image for decoded in islice(open_video(source).frames(), FRAMES)], []
     for preset in ("fast", "balanced", "accurate"):
-        pipeline: masklet.Pipeline = loaded(preset)
+        pipeline = common.warm_pipeline(preset)
+        sent: list[float] = []
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            threading.Thread(target=broadcast, args=(listener, images, sent := [])).start()
+            threading.Thread(target=broadcast, args=(listener, images, sent)).start()
             stream = pipeline.stream(f"tcp://127.0.0.1:{listener.getsockname()[1]}")
             delays = [time.perf_counter() - sent[frame.number] for frame in stream]
         rows.append([preset, np.median(delays), max(delays), FRAMES - len(delays), len(stream.tracks)])
-    common.print_table(["Preset", "Median delay (s)", "Longest", f"Skipped, of {FRAMES}", "Tracks"], rows)
+    common.print_table(["Preset", "Median latency (s)", "Longest", f"Skipped, of {FRAMES}", "Tracks"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Accuracy against speed: the presets beside the stock baseline with ByteTrack, and SAM 2.1 on video."""
+"""Plot accuracy against speed for the presets, the stock baseline with ByteTrack, and SAM 2.1 on video."""
 
 import tempfile
 import time
@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 import masklet
 from benchmarks import common, stock
-from benchmarks.presets import loaded
-from masklet.settings import PRESETS, Settings
+from masklet.settings import DEFAULT_SEGMENTER, PRESETS
 from masklet.structures.builder import TrackBuilder, build_tracks
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
@@ -25,11 +24,11 @@ from masklet.video import open_video
 CLIPS = ("hike", "dog-agility", "soccerball", "crossing-1")  # slow, quick, small, and three that cross
 
 FrameMasks = Iterator[tuple[int, int, NDArray[np.bool_]]]
-"""Each mask, after its frame and its track."""
+"""A method's output, as (frame, track id, mask)."""
 
 
 def bytetrack(images: Sequence[RgbImage]) -> FrameMasks:
-    """With default settings, under which a track has no id in its first frame."""
+    """Track the stock detections with default settings, under which a track has no id in its first frame."""
     import supervision
     import trackers
 
@@ -48,11 +47,11 @@ def _sam_video() -> tuple[Any, Any]:
     import transformers
 
     kinds = transformers.Sam2VideoProcessor, transformers.Sam2VideoModel
-    return tuple(kind.from_pretrained(Settings.segmenter) for kind in kinds)
+    return tuple(kind.from_pretrained(DEFAULT_SEGMENTER) for kind in kinds)
 
 
 def sam_video(images: Sequence[RgbImage]) -> FrameMasks:
-    """It follows the first frame's detections above 0.9, since each object adds to every frame's cost."""
+    """Follow only the first frame's detections above 0.9, since each object adds to every frame's cost."""
     found = stock.detect(images[0])
     boxes = found["boxes"][found["scores"] > 0.9].tolist()
     if not boxes:
@@ -71,11 +70,11 @@ PEERS: dict[str, Callable[[Sequence[RgbImage]], FrameMasks]] = {
 }
 
 
-def _track(contender: str, images: Sequence[RgbImage], truth: masklet.Tracks) -> masklet.Tracks:
-    if contender in PRESETS:
-        return loaded(contender).run(images, name=truth.video.name)
+def _track(method: str, images: Sequence[RgbImage], truth: masklet.Tracks) -> masklet.Tracks:
+    if method in PRESETS:
+        return common.warm_pipeline(method).run(images, name=truth.video.name)
     builders: dict[int, TrackBuilder] = {}
-    for frame, id, pixels in PEERS[contender](images):
+    for frame, id, pixels in PEERS[method](images):
         if pixels.any():
             builders.setdefault(id, TrackBuilder(id + 1, {NO_CLASS: 1.0})).add(
                 frame, Mask.from_array(pixels).encode()
@@ -83,23 +82,22 @@ def _track(contender: str, images: Sequence[RgbImage], truth: masklet.Tracks) ->
     return build_tracks(truth.video, [NO_CLASS], builders.values())
 
 
-def measure(contender: str, data: Path, clips: Sequence[str], frames: int) -> tuple[float, dict[str, float]]:
-    """Frames a second with the networks loaded and the frames decoded, and J&F by clip and overall."""
+def measure(method: str, data: Path, clips: Sequence[str], frames: int) -> tuple[float, dict[str, float]]:
+    """Return the frame rate, without loading or decoding, and J&F by clip and overall."""
     truths, seconds = {}, 0.0
-    if contender in PRESETS:
-        loaded(contender)
+    if method in PRESETS:
+        common.warm_pipeline(method)
     else:
         stock.detect(np.zeros((480, 854, 3), np.uint8))
         _sam_video()
     with tempfile.TemporaryDirectory() as scratch:
         for clip in clips:
             name = "crossings" if clip.startswith("crossing") else "davis"
-            images = [
-                s.image.copy() for s in islice(open_video(common.videos(data, name)[clip]).frames(), frames)
-            ]
+            video = open_video(common.videos(data, name)[clip])
+            images = [frame.image.copy() for frame in islice(video.frames(), frames)]
             truths[clip] = masklet.load(data / name / "truth" / clip).sample(range(len(images)))
             start = time.perf_counter()
-            tracks = _track(contender, images, truths[clip])
+            tracks = _track(method, images, truths[clip])
             seconds += time.perf_counter() - start
             masklet.export(tracks, scratch, "davis", overwrite=True)
         report = masklet.evaluate(truths, scratch, metrics=["jf"])
@@ -133,10 +131,10 @@ def main() -> None:
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
     results = {}
-    for contender in (*PEERS, *PRESETS):
+    for method in (*PEERS, *PRESETS):
         with common.worker() as worker:
-            job = worker.submit(measure, contender, options.data, options.clips, options.frames)
-            results[contender] = job.result()
+            job = worker.submit(measure, method, options.data, options.clips, options.frames)
+            results[method] = job.result()
     rows = ((name, f"{rate:.2f}", *figures.values()) for name, (rate, figures) in results.items())
     common.print_table(("J&F", "Frames a second", *options.clips, "All"), rows)
     plot(options.plot, {name: (rate, figures["All"]) for name, (rate, figures) in results.items()})

@@ -1,4 +1,4 @@
-"""Each preset's accuracy, speed and peak memory, beside the stock baseline on the same clips."""
+"""Measure each preset's accuracy, speed and peak memory, beside the stock baseline on the same clips."""
 
 import tempfile
 import time
@@ -10,42 +10,64 @@ import numpy as np
 
 import masklet
 from benchmarks import common, meter, stock
+from masklet.models import ImageNetClassifier, ReidEmbedder
 from masklet.settings import PRESETS
 
 SETS = ("davis", "crossings", "six-people")
-GRAPHS = {
-    "Detect": "Detector",
-    "Encode": "SAM's encoder",
-    "Decode": "SAM's decoder",
-    "Classify": "Classifier",
-    "Embed": "Appearance",
-}
 
 
-@cache
-def loaded(preset: str) -> masklet.Pipeline:
-    """A preset may be followed by a size, as in balanced:640."""
-    meter.install()
-    preset, _, size = preset.partition(":")
-    pipeline = masklet.Pipeline(preset=preset, size=int(size) if size else None, device="cpu")
-    pipeline.load()
-    pipeline.detector([np.zeros((360, 640, 3), np.uint8)])
-    for height, width in ((100, 100), (500, 2000), (2000, 500)):  # each shape of view
-        pipeline.segmenter.look(np.zeros((height, width, 3), np.uint8), np.array([[0, 0, width, height]]))
-    meter.reset()
-    return pipeline
+class MeteredPipeline:
+    """A warm CPU pipeline whose models record their calls. `preset` may have a size, as in balanced:640."""
+
+    def __init__(self, preset: str) -> None:
+        settings = common.preset_settings(preset)
+        models = masklet.Pipeline(settings, device="cpu").components
+        common.warm_up(models.detector, models.segmenter)
+        self._detector = meter.MeteredDetector(models.detector)
+        self._segmenter = meter.MeteredSegmenter(models.segmenter)
+        self._classifier = meter.MeteredCropModel(ImageNetClassifier())
+        self._reid = meter.MeteredCropModel(ReidEmbedder())
+        self._pipeline = masklet.Pipeline(
+            settings,
+            device="cpu",
+            detector=self._detector,
+            segmenter=self._segmenter,
+            classifier=self._classifier,
+            reid=self._reid,
+        )
+        self._pipeline.load()
+
+    def timed_run(self, path: Path, output: Path) -> float:
+        """Run on a video, and return the seconds from decoding to the store and its tables."""
+        start = time.perf_counter()
+        self._pipeline.run(path, output, overlay=False, overwrite=True)
+        return time.perf_counter() - start
+
+    def seconds_by_model(self) -> dict[str, float]:
+        """Return the time that each model's calls so far take with the processor to themselves."""
+        return {
+            "Detector": self._detector.seconds(),
+            "SAM's encoder": self._segmenter.encoder_seconds(),
+            "SAM's decoder": self._segmenter.decoder_seconds(),
+            "Classifier": self._classifier.seconds(),
+            "Re-identification": self._reid.seconds(),
+        }
+
+
+# Each worker process keeps its pipeline between the jobs that follow.
+_pipeline_of = cache(MeteredPipeline)
 
 
 def timed_run(preset: str, path: Path, output: Path) -> float:
-    """Seconds from decoding to the store and its tables, with the networks loaded."""
-    pipeline = loaded(preset)
-    start = time.perf_counter()
-    pipeline.run(path, output, overlay=False, overwrite=True)
-    return time.perf_counter() - start
+    return _pipeline_of(preset).timed_run(path, output)
+
+
+def seconds_by_model(preset: str) -> dict[str, float]:
+    return _pipeline_of(preset).seconds_by_model()
 
 
 def accuracy(data: Path, name: str, results: Path) -> tuple[str, dict[str, float]]:
-    """A line of figures, and each video's J&F."""
+    """Return a line of figures, and each video's J&F."""
     if name == "six-people":
         people = [track for track in masklet.load(results) if track.label == "person"]
         return f"{len(people)} people: " + ", ".join(f"{t.first_frame}-{t.last_frame}" for t in people), {}
@@ -60,12 +82,15 @@ def accuracy(data: Path, name: str, results: Path) -> tuple[str, dict[str, float
 
 
 def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
-    """The contenders take turns on each video, so that a slow spell of the machine falls on them all."""
+    """Print the tables for one dataset.
+
+    The methods take turns on each video, so that a slow spell of the machine falls on them all.
+    """
     videos = common.videos(data, name)
     seconds = dict.fromkeys([*presets, "stock"], 0.0)
     samples, frames = max(1, 6 // len(videos)), 0
     with ExitStack() as stack:
-        workers = {contender: stack.enter_context(common.worker()) for contender in seconds}
+        workers = {method: stack.enter_context(common.worker()) for method in seconds}
         workers["stock"].submit(stock.seconds_a_frame, next(iter(videos.values())), [0]).result()  # warm-up
         for video, path in videos.items():
             for preset in presets:
@@ -75,7 +100,7 @@ def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
             seconds["stock"] += length * workers["stock"].submit(stock.seconds_a_frame, path, sample).result()
             frames += length
         memory = {preset: workers[preset].submit(common.peak_gigabytes).result() for preset in presets}
-        spent = {preset: workers[preset].submit(meter.seconds).result() for preset in presets}
+        spent = {preset: workers[preset].submit(seconds_by_model, preset).result() for preset in presets}
 
     print(f"{name}: {frames} frames; the stock baseline takes {seconds['stock'] / frames:.2f} s a frame\n")
     lines, by_video = zip(*(accuracy(data, name, output / preset) for preset in presets), strict=True)
@@ -85,11 +110,11 @@ def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
     )
     common.print_table(("Preset", "ms a frame", "× stock", "Peak GB", "Accuracy"), rows)
     for preset, parts in spent.items():
-        parts["rest"] = seconds[preset] - sum(parts.values())
-    rows = (
-        (p, *(round(1000 * spent[p].get(part, 0) / frames) for part in (*GRAPHS, "rest"))) for p in presets
+        parts["The rest"] = seconds[preset] - sum(parts.values())
+    common.print_table(
+        ("ms a frame", *spent[presets[0]]),
+        ((preset, *(round(1000 * part / frames) for part in spent[preset].values())) for preset in presets),
     )
-    common.print_table(("ms a frame", *GRAPHS.values(), "The rest"), rows)
     if by_video[0]:
         common.print_table(("J&F", *presets), ((video, *(jf[video] for jf in by_video)) for video in videos))
 

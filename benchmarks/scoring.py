@@ -1,4 +1,4 @@
-"""Each metric's time and memory beside `trackeval`'s, from the same files to the same figure."""
+"""Compare each metric's time and memory with `trackeval`'s, from the same files to the same figure."""
 
 import tempfile
 import time
@@ -22,9 +22,10 @@ CLASSES = VOCABULARIES["ytvis2019"]
 
 
 def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
-    """As large as YouTube-VIS's: 300 videos of 28 frames at 720p, made of the shapes in `crossings`.
+    """Yield the ground truth and the predictions of a synthetic validation set as large as YouTube-VIS's.
 
-    A video has two objects and ten predicted tracks, each under one class.
+    It has 300 videos of 28 frames at 720p, made of the shapes in `crossings`. A video has two objects and ten
+    predicted tracks, each under one class.
     """
     random, shapes = np.random.default_rng(0), []
     for tracks in masklet.load_all(data / "crossings").values():
@@ -38,11 +39,11 @@ def validation_set(data: Path) -> Iterator[tuple[Tracks, Tracks]]:
             TrackBuilder(None, {str(random.choice(CLASSES)): 1.0}, dict(enumerate(shapes[shape])))
             for shape in random.choice(len(shapes), 2, replace=False)
         ]
-        truth, guesses = build_tracks(video, CLASSES, builders), []
-        for guess in (perturbed(truth, [number, attempt]) for attempt in range(5)):
-            masks = guess.masks_by_track()
-            guesses += [TrackBuilder(None, dict(track.scores), masks[track.id]) for track in guess]
-        yield truth, build_tracks(video, CLASSES, guesses[:10])
+        truth, predictions = build_tracks(video, CLASSES, builders), []
+        for prediction in (perturbed(truth, [number, attempt]) for attempt in range(5)):
+            masks = prediction.masks_by_track()
+            predictions += [TrackBuilder(None, dict(track.scores), masks[track.id]) for track in prediction]
+        yield truth, build_tracks(video, CLASSES, predictions[:10])
 
 
 def write_files(data: Path, root: Path) -> dict[str, int]:
@@ -63,7 +64,7 @@ def write_files(data: Path, root: Path) -> dict[str, int]:
 
 
 def timed(who: str, metric: str, root: Path, lengths: dict[str, int]) -> tuple[float, float, float]:
-    """Seconds without the imports, peak gigabytes, and the figure."""
+    """Return the seconds without the imports, the peak gigabytes, and the figure."""
     from masklet.evaluation.pairing import evaluate
     from tests import oracle
 
@@ -86,10 +87,11 @@ def main() -> None:
             best = []
             for who in ("masklet", "trackeval"):
                 with common.worker() as worker:
-                    job = timed, who, metric, Path(scratch, metric), lengths
-                    runs = []
+                    runs: list[tuple[float, float, float]] = []
                     while len(runs) < 5 and sum(seconds for seconds, _, _ in runs) < 25:
-                        runs.append(worker.submit(*job).result())
+                        runs.append(
+                            worker.submit(timed, who, metric, Path(scratch, metric), lengths).result()
+                        )
                 best.append(min(runs))
             (ours, memory, figure), (theirs, their_memory, their_figure) = best
             times = f"{ours:.2f}", f"{theirs:.2f}", theirs / ours

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.settings import Settings
+from masklet.settings import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
 from masklet.structures.images import RgbImage
 from masklet.utils.telemetry import import_hub
 from masklet.video import open_video
@@ -23,17 +23,16 @@ def _networks() -> tuple[Any, ...]:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    detector, segmenter = Settings.detector, Settings.segmenter
     return (
-        transformers.AutoImageProcessor.from_pretrained(detector),
-        transformers.AutoModelForObjectDetection.from_pretrained(detector),
-        transformers.Sam2Processor.from_pretrained(segmenter),
-        transformers.Sam2Model.from_pretrained(segmenter),
+        transformers.AutoImageProcessor.from_pretrained(DEFAULT_DETECTOR),
+        transformers.AutoModelForObjectDetection.from_pretrained(DEFAULT_DETECTOR),
+        transformers.Sam2Processor.from_pretrained(DEFAULT_SEGMENTER),
+        transformers.Sam2Model.from_pretrained(DEFAULT_SEGMENTER),
     )
 
 
 def detect(image: RgbImage) -> dict[str, NDArray[Any]]:
-    """`boxes`, `scores` and `labels`."""
+    """Return an image's detections as the arrays `boxes`, `scores` and `labels`."""
     import torch
 
     processor, model, _, _ = _networks()
@@ -44,6 +43,7 @@ def detect(image: RgbImage) -> dict[str, NDArray[Any]]:
 
 
 def segment(image: RgbImage, boxes: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return masks of shape (n, height, width) for (n, 4) boxes."""
     import torch
 
     if not len(boxes):
@@ -56,7 +56,7 @@ def segment(image: RgbImage, boxes: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def seconds_a_frame(path: Path, frames: Sequence[int]) -> float:
-    """The mean over these frames of a video, without loading the networks or decoding."""
+    """Return the mean time over some frames of a video, without loading the networks or decoding."""
     _networks()
     decoded_frames = islice(open_video(path).frames(), max(frames) + 1)
     images = [frame.image.copy() for frame in decoded_frames if frame.index in frames]

@@ -1,9 +1,10 @@
-"""How quickly the page opens, scrubs, plays and saves on an hour-long result with 1,000 tracks."""
+"""Measure how quickly the viewer opens, scrubs, plays and saves on an hour-long result with 1,000 tracks."""
 
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import masklet
 from benchmarks import common, hours
 from masklet.store import Store
+from masklet.store.metadata import Metadata
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Mask
@@ -23,7 +25,10 @@ from masklet.video import open_video, write_video
 from masklet.vocabulary.classes import COCO
 from tests import browsing
 
-FPS, FRAMES, TRACKS, LENGTH = 25, 90_000, 1000, 360  # so four objects a frame
+FPS = 25
+FRAMES = 90_000
+TRACKS = 1000
+TRACK_FRAMES = 360  # so four objects a frame
 SHOWN = "number => document.getElementById('clock').textContent.endsWith(' ' + number)"
 COUNTED = """async seconds => {
     let frames = 0;
@@ -33,33 +38,31 @@ COUNTED = """async seconds => {
 }"""
 
 
-def made_up_result(data: Path, folder: Path) -> Path:
-    """`six-people` in a loop, with ellipses for masks."""
+def synthetic_result(data: Path, folder: Path) -> Path:
+    """Write a result for `six-people` in a loop, with ellipses for masks, and return its folder."""
     (source,) = common.videos(data, "six-people").values()
     images = (frame.image for frame in islice(open_video(source).frames(), hours.LOOP))
     write_video(loop := folder / "loop.mp4", ((n / FPS, image) for n, image in enumerate(images)), FPS)
     video = open_video(hours.looped(loop, folder / "hour.mp4", FRAMES))
-    height, width = shape = next(video.frames()).image.shape[:2]
-    meta = {
-        "name": "hour",
-        "fingerprint": video.fingerprint,
-        "height": height,
-        "width": width,
-        "classes": COCO,
-    }
-    store = Store.create(folder / "hour" / STORE_NAME, meta | video.location | {"settings": {"fps": None}})
-    store.add_window(
-        Window(
-            [DecodedFrame(n, n / FPS, None, None, n, pts_seconds=n / FPS) for n in range(FRAMES)], 0, None
-        ),
-        {},
-        {},
+    image = next(video.frames()).image
+    shape = image.shape[0], image.shape[1]
+    meta = Metadata(
+        name="hour",
+        fingerprint=video.fingerprint,
+        height=shape[0],
+        width=shape[1],
+        classes=COCO,
+        settings={"fps": None},
     )
+    store = Store.create(folder / "hour" / STORE_NAME, meta)
+    store.update(**video.location)
+    all_frames = [DecodedFrame(n, n / FPS, image, number=n, pts_seconds=n / FPS) for n in range(FRAMES)]
+    store.add_window(Window(all_frames, 0, None), {}, {})
     patch = cv2.ellipse(np.zeros((160, 70), np.uint8), ((35, 80), (68, 158), 0), 1, -1) > 0
-    places = [Mask(patch, x, y, shape) for y in range(0, 260, 65) for x in range(0, 2 * LENGTH - 40, 2)]
+    places = [Mask(patch, x, y, shape) for y in range(0, 260, 65) for x in range(0, 2 * TRACK_FRAMES - 40, 2)]
     tracks, spans, scores = [], [], dict.fromkeys(COCO, 0.001)
-    for id, features in hours.tracklets(TRACKS).items():
-        frames = range(first := id * FRAMES // TRACKS, min(first + LENGTH, FRAMES))
+    for id, features in hours.synthetic_tracklets(TRACKS).items():
+        frames = range(first := id * FRAMES // TRACKS, min(first + TRACK_FRAMES, FRAMES))
         masks = (places[(id % 4 * 340 + n - first) % len(places)] for n in frames)
         observations = [
             Observation(n, mask, 0.9, Origin.DETECTED) for n, mask in zip(frames, masks, strict=True)
@@ -87,11 +90,9 @@ def main() -> None:
     print(common.processor(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch, browsing.chromium() as browser:
         folder = Path(options.keep or scratch)
-        result = folder / "hour" if (folder / "hour").exists() else made_up_result(options.data, folder)
-        page, start = (
-            browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True),
-            time.perf_counter(),
-        )
+        result = folder / "hour" if (folder / "hour").exists() else synthetic_result(options.data, folder)
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
+        start = time.perf_counter()
 
         def reach(frame: int, act: Callable[[], object]) -> float:
             return milliseconds(act, lambda: page.wait_for_function(SHOWN, arg=frame))
@@ -101,7 +102,7 @@ def main() -> None:
             figures["The page shows its first frame and its lanes"] = reach(0, lambda: page.goto(address))
             page.wait_for_load_state("networkidle")
             places = np.random.default_rng(0).integers(FRAMES - 500, size=40).tolist()
-            jumps = [reach(n, lambda n=n: page.locator("#scrubber").fill(str(n))) for n in places]
+            jumps = [reach(n, partial(page.locator("#scrubber").fill, str(n))) for n in places]
             figures |= {
                 "A jump to any frame, median": np.median(jumps),
                 "The slowest of 40 jumps": max(jumps),
