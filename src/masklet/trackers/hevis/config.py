@@ -1,4 +1,4 @@
-"""A model's folder: `config.json`, which says what the network is, and `model.safetensors`."""
+"""The config of a trained HEVis model, whose folder holds `config.json` and `model.safetensors`."""
 
 import json
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ from masklet.settings import SAMPLINGS
 from masklet.utils.files import atomic_write
 from masklet.utils.parsing import error_context, parse_json
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
-FORMAT, VERSION = "masklet-hevis", 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+FORMAT = "masklet-hevis"
+VERSION = 1
 STRIDE = 4
 """The decoders' maps have a cell for every 4×4 pixels that the network sees."""
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A ResNet. By default ResNet-50."""
+    """The layout of a ResNet. The defaults are those of ResNet-50."""
 
     blocks: tuple[int, ...] = (3, 4, 6, 3)
     bottleneck: bool = True
@@ -27,20 +29,20 @@ class Backbone:
 
 @dataclass(frozen=True)
 class Architecture:
-    """By default the paper's."""
+    """The layout of the network. The defaults are the paper's."""
 
     backbone: Backbone = Backbone()
     pyramid: int = 256
     """The channels of each level of the feature pyramid."""
     channels: tuple[int, ...] = (128, 128, 256, 256)
-    """Those of a decoder's branches, at strides 4, 8, 16 and 32."""
+    """The channels of a decoder's branches, at strides 4, 8, 16 and 32."""
     appearance: int = 3
     """D^A, the size of the appearance embedding. At 0 the model goes by position alone (Eq. 9)."""
     frames: int = 8
-    """T, the length of a clip."""
+    """T, the number of frames in a clip."""
 
     def to_json(self) -> dict[str, Any]:
-        """Describe it for a model's config. The keys are part of that format."""
+        """Return the architecture as a model's config stores it. The keys are part of that format."""
         backbone = self.backbone
         return {
             "backbone": {
@@ -68,16 +70,18 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Config:
+    """The contents of `config.json`: what the network is, and how it is run by default."""
+
     classes: tuple[str, ...]
     architecture: Architecture
     size: int
-    """The short side at which the network was trained to see a frame."""
+    """The short side, in pixels, at which the network was trained to see a frame."""
     overlap: int
-    """How many frames a densely sampled clip shares with the last."""
+    """How many frames a densely sampled clip shares with the previous one."""
     sampling: str
     multi_scale: bool
     training: dict[str, Any]
-    """How the model came about. Nothing that runs it reads this."""
+    """The settings and the last scores of the training. Inference does not read them."""
 
     def __post_init__(self) -> None:
         frames = self.architecture.frames
@@ -92,6 +96,7 @@ class Config:
 
     @classmethod
     def read(cls, folder: Path) -> "Config":
+        """Read the config in a model's folder. If it is missing or invalid, raise `MaskletError`."""
         if not (path := folder / CONFIG).is_file():
             cause = (
                 f"it has no {CONFIG}, as when training is unfinished" if folder.is_dir() else "no such folder"
@@ -117,7 +122,7 @@ class Config:
             return config
 
     def write(self, folder: Path) -> None:
-        """Last of all, since it is what makes the folder a model."""
+        """Write `config.json`. Call this last, since that file marks the folder as a finished model."""
         document = {
             "format": FORMAT,
             "version": VERSION,

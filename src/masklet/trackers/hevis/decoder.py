@@ -11,7 +11,7 @@ from masklet.trackers.hevis.encoder import group_norm
 
 
 class Decoder(nn.Module):
-    """Squeezes each level of a clip's pyramid in time, then expands them, coarse to fine, into one map.
+    """A 3-D decoder that pools each pyramid level in time, then merges the levels, coarse to fine.
 
     Levels are (1, pyramid, T, H/s, W/s), the finest first. The result is (outputs, T, H/4, W/4).
     """
@@ -37,7 +37,7 @@ class Decoder(nn.Module):
 
 
 class ClipConv(nn.Conv3d):
-    """A 3×3×3 convolution. A CPU learns it eight times faster as three 2-D ones, shifted in time."""
+    """A 3×3×3 convolution. On a CPU it trains eight times faster as three 2-D ones, shifted in time."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 3, padding=1, bias=False)
@@ -45,17 +45,16 @@ class ClipConv(nn.Conv3d):
     def forward(self, clip: Tensor) -> Tensor:
         if not (clip.is_cpu and torch.is_grad_enabled()):
             return super().forward(clip)
-        frames, kernels = (
-            clip[0].transpose(0, 1).contiguous(),
-            self.weight.permute(2, 0, 1, 3, 4).flatten(0, 1),
-        )
+        frames = clip[0].transpose(0, 1).contiguous()
+        kernels = self.weight.permute(2, 0, 1, 3, 4).flatten(0, 1)
         past, present, future = functional.conv2d(frames, kernels, padding=1).chunk(3, 1)
-        nothing = torch.zeros_like(present[:1])
-        total = torch.cat([nothing, past[:-1]]) + present + torch.cat([future[1:], nothing])
+        padding = torch.zeros_like(present[:1])
+        total = torch.cat([padding, past[:-1]]) + present + torch.cat([future[1:], padding])
         return total.transpose(0, 1)[None]
 
 
 def _branch(inputs: int, width: int, units: int, pools: int) -> nn.Module:
+    """Return `units` blocks of convolution, norm and ReLU, of which the first `pools` halve the frames."""
     layers = nn.Sequential()
     for unit in range(units):
         layers.append(ClipConv(width if unit else inputs, width))

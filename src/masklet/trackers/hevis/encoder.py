@@ -1,4 +1,4 @@
-"""The encoder of pictures and of masks: a ResNet with a feature pyramid, which sees each frame alone."""
+"""The encoder of images and of masks: a ResNet with a feature pyramid, which sees each frame alone."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,12 +14,12 @@ Norm = Callable[[int], nn.Module]
 
 
 def group_norm(channels: int) -> nn.Module:
-    """With 32 groups, or fewer where they would have under four channels each."""
+    """Return a group norm with 32 groups, or fewer where they would have under four channels each."""
     return nn.GroupNorm(gcd(32, max(channels // 4, 1), channels), channels)
 
 
 class FrozenNorm(nn.Module):
-    """Batch normalisation as it was pretrained: one clip's frames are too alike to give new statistics."""
+    """Batch normalisation with frozen statistics, since a clip's frames are too alike to give new ones."""
 
     running_mean: Tensor
     running_var: Tensor
@@ -48,7 +48,8 @@ class Block(nn.Module):
         self.conv1 = _conv(inputs, width, 1) if bottleneck else _conv(inputs, width, 3, stride)
         self.conv2 = _conv(width, width, 3, stride if bottleneck else 1)
         self.conv3 = _conv(width, outputs, 1) if bottleneck else None
-        self.bn1, self.bn2, self.bn3 = norm(width), norm(width), norm(outputs) if bottleneck else None
+        self.bn1, self.bn2 = norm(width), norm(width)
+        self.bn3 = norm(outputs) if bottleneck else None
         self.downsample: nn.Module = nn.Identity()
         if stride > 1 or inputs != outputs:
             self.downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), norm(outputs))
@@ -61,7 +62,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Gives the output of each of its four stages (He et al., 2016)."""
+    """A ResNet (He et al., 2016) that returns the output of each of its four stages."""
 
     def __init__(self, backbone: Backbone, inputs: int, norm: Norm) -> None:
         super().__init__()
@@ -71,10 +72,10 @@ class ResNet(nn.Module):
         inputs = backbone.width
         for level, count in enumerate(backbone.blocks):
             stage = nn.Sequential()
-            for stride in [2 if level else 1] + [1] * (count - 1):
-                stage.append(
-                    block := Block(inputs, backbone.width << level, stride, backbone.bottleneck, norm)
-                )
+            for index in range(count):
+                stride = 2 if level > 0 and index == 0 else 1
+                block = Block(inputs, backbone.width << level, stride, backbone.bottleneck, norm)
+                stage.append(block)
                 inputs = block.outputs
             self.add_module(f"layer{level + 1}", stage)
             self.stages.append(stage)
@@ -82,12 +83,19 @@ class ResNet(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         x = functional.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, 2, 1)
-        # Pictures come channels last, which a CPU is quicker to run but slower to learn from.
-        return [x := stage(x).contiguous() for stage in self.stages]
+        features = []
+        for stage in self.stages:
+            # Images come channels last, in which a CPU is quicker at inference but slower at training.
+            x = stage(x).contiguous()
+            features.append(x)
+        return features
 
 
 class Encoder(nn.Module):
-    """From (frames, inputs, H, W) to (frames, channels, H/s, W/s) at the strides s of 4, 8, 16 and 32."""
+    """A ResNet with a feature pyramid network.
+
+    It maps (frames, inputs, H, W) to (frames, channels, H/s, W/s) at the strides s of 4, 8, 16 and 32.
+    """
 
     def __init__(self, backbone: Backbone, inputs: int, channels: int, norm: Norm) -> None:
         super().__init__()
@@ -103,13 +111,12 @@ class Encoder(nn.Module):
 
 
 def find_resnet(weights: Mapping[str, Tensor]) -> tuple[Backbone, dict[str, Tensor]]:
-    """The ResNet among a classifier's or a detector's weights: its layout, and its part of them."""
+    """Find the ResNet in a classifier's or a detector's state dict. Return its layout and its weights."""
     marker = "layer1.0.conv1.weight"
-    if (
-        prefix := next((name.removesuffix(marker) for name in weights if name.endswith(marker)), None)
-    ) is None:
+    prefix = next((name.removesuffix(marker) for name in weights if name.endswith(marker)), None)
+    if prefix is None:
         raise ValueError("it holds no ResNet with timm's or torchvision's names")
-    own = re.compile(re.escape(prefix) + r"((conv1|bn1|layer\d)\..*(?<!num_batches_tracked))$")
-    found = {match[1]: value for name, value in weights.items() if (match := own.match(name))}
+    pattern = re.compile(re.escape(prefix) + r"((conv1|bn1|layer\d)\..*(?<!num_batches_tracked))$")
+    found = {match[1]: value for name, value in weights.items() if (match := pattern.match(name))}
     blocks = [sum(bool(re.match(rf"layer{n}\.\d+\.conv1\.", name)) for name in found) for n in (1, 2, 3, 4)]
     return Backbone(tuple(blocks), "layer1.0.conv3.weight" in found, len(found["bn1.weight"])), found

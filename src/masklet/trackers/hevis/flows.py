@@ -16,21 +16,21 @@ from masklet.trackers.hevis.config import STRIDE, Backbone
 from masklet.trackers.hevis.encoder import Encoder, group_norm
 
 _NOISE = 0.3  # in standard deviations of A
-_PULL = 0.1  # the share of the flows' gradient that reaches A
+_GRADIENT_SCALE = 0.1  # the share of the flows' gradient that reaches A
 
 
 @dataclass(frozen=True)
 class FlowLayout:
-    """By default the paper's."""
+    """The layout of the flows and of their condition encoder. The defaults are the paper's."""
 
     steps: int = 32
-    """K."""
+    """K, the number of flow steps in each level."""
     levels: int = 4
     """L, at most 4: one for each level of the condition's pyramid."""
     conditioned: int = 4
     """How many levels, from the first, see the masks (Table 5)."""
     width: int = 64
-    """Of the condition encoder, which otherwise has the image encoder's layout."""
+    """The width of the condition encoder, which otherwise has the image encoder's layout."""
     pyramid: int = 256
 
 
@@ -100,7 +100,7 @@ class Affine(nn.Module):
 
 
 class Injector(Layer):
-    """exp(g₁ₛ(ĉ)) · u + g₁ᵦ(ĉ) (Eq. 12)."""
+    """The affine injector: exp(g₁ₛ(ĉ)) · u + g₁ᵦ(ĉ) (Eq. 12)."""
 
     def __init__(self, channels: int, condition: int) -> None:
         super().__init__()
@@ -116,8 +116,9 @@ class Injector(Layer):
 
 
 class Coupling(Layer):
-    """Keeps one half of the channels, u₁, and takes the other to exp(g₂ₛ(u₁, ĉ)) · u₂ + g₂ᵦ(u₁, ĉ) (Eq. 13).
+    """The affine coupling layer (Eq. 13).
 
+    It keeps one half of the channels, u₁, and takes the other to exp(g₂ₛ(u₁, ĉ)) · u₂ + g₂ᵦ(u₁, ĉ).
     As printed, g₂ reads the half that it changes, which could not be inverted. This is Eq. 3, given ĉ.
     """
 
@@ -154,11 +155,9 @@ class Level(Layer):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, u: Tensor, condition: Tensor | None) -> tuple[Tensor, Tensor]:
-        u, condition, total = (
-            _squeeze(u),
-            None if condition is None else _squeeze(condition),
-            u.new_zeros(len(u)),
-        )
+        u = _squeeze(u)
+        condition = None if condition is None else _squeeze(condition)
+        total = u.new_zeros(len(u))
         for layer in self.layers:
             u, log_det = layer(u, condition)
             total = total + log_det
@@ -186,7 +185,7 @@ class Flow(nn.Module):
         )
 
     def forward(self, u: Tensor, conditions: Sequence[Tensor | None]) -> tuple[list[Tensor], Tensor]:
-        """The latents and each frame's log-determinant. A level's condition has the size of its input."""
+        """Return the latents and each frame's log-determinant. Conditions are sized as levels' inputs."""
         latents, total = [], u.new_zeros(len(u))
         for level, condition in zip(self.levels, conditions, strict=True):
             v, log_det = level(u, condition)
@@ -208,7 +207,7 @@ class AppearanceFlows(nn.Module):
     The likelihood of a learned A has no bound, since A could shrink to a constant. So A is standardised,
     which makes shrinking gain nothing, and given noise, which bounds what any other collapse could gain.
     Standardising would also make the gradient grow as A shrinks, until it drowned that of the Lovász loss.
-    So the gradient is that of the standardised A, scaled by `_PULL`.
+    So the gradient is that of the standardised A, scaled by `_GRADIENT_SCALE`.
     """
 
     def __init__(self, channels: int, backbone: Backbone, layout: FlowLayout) -> None:
@@ -222,7 +221,7 @@ class AppearanceFlows(nn.Module):
         """`appearance` is (D^A, T, H/4, W/4), and `ids` (T, H, W) gives each pixel's object."""
         block = 2 ** max(self.layout.levels, 3)  # every level halves the sides, and so does the encoder
         fixed = appearance.detach()
-        appearance = fixed + _PULL * fixed.std((1, 2, 3), keepdim=True) * (appearance - fixed)
+        appearance = fixed + _GRADIENT_SCALE * fixed.std((1, 2, 3), keepdim=True) * (appearance - fixed)
         std, mean = torch.std_mean(appearance, (1, 2, 3), keepdim=True)
         a = _padded(((appearance - mean) / (std + 1e-6)).transpose(0, 1), block)
         pyramid = self.encoder(_padded(_outlined(ids), STRIDE * block)) if self.encoder else []
@@ -237,7 +236,7 @@ class AppearanceFlows(nn.Module):
 
 
 def _outlined(ids: Tensor) -> Tensor:
-    """Any number of masks, in any order, as two channels: the foreground, and the edges between objects."""
+    """Encode any number of masks, in any order, as two channels: foreground, and edges between objects."""
     ids = ids.clamp(min=0)
     edges = (ids.diff(dim=1, prepend=ids[:, :1]) != 0) | (ids.diff(dim=2, prepend=ids[:, :, :1]) != 0)
     return torch.stack([ids > 0, edges], 1).float()

@@ -1,6 +1,6 @@
-"""The losses of §3.2 and §3.4 on one clip, but for the flows' own.
+"""The losses of §3.2 and §3.4 on one clip, except that of the flows.
 
-The truth is `ids` of shape (T, H, W), in which 0 is the background, −1 is to be ignored, and n is object n.
+The ground truth is `ids` of shape (T, H, W): 0 is the background, −1 is to be ignored, and n is object n.
 """
 
 import torch
@@ -14,7 +14,10 @@ _ALPHA = 10  # Eq. 14
 
 
 def segmentation_losses(maps: Maps, ids: Tensor, classes: Tensor) -> dict[str, Tensor]:
-    """Terms of Eq. 17, to be summed as they are. `classes[n - 1]` is object n's class, or −1 if unknown."""
+    """Return the terms of Eq. 17, which are to be summed as they are.
+
+    `classes[n - 1]` is the class of object n, or −1 if it is unknown.
+    """
     objects = torch.arange(1, len(classes) + 1, device=ids.device)
     known = ~_cells(ids[None] < 0)[0]
     inside = _cells(ids == objects[:, None, None, None])[:, known]
@@ -36,17 +39,17 @@ def segmentation_losses(maps: Maps, ids: Tensor, classes: Tensor) -> dict[str, T
 
 
 def _cells(masks: Tensor) -> Tensor:
-    """From masks (n, T, H, W) to the cells that each mostly covers, as (n, cells)."""
+    """Reduce masks (n, T, H, W) to the cells that each mostly covers, as (n, cells)."""
     return (functional.avg_pool2d(masks.float(), STRIDE) > 0.5).flatten(1)
 
 
 def _means(values: Tensor, inside: Tensor) -> Tensor:
-    """From (channels, cells) and (objects, cells) to each object's mean, as (objects, channels)."""
+    """Average (channels, cells) over each row of (objects, cells), as (objects, channels)."""
     return (inside / inside.sum(1, keepdim=True)) @ values.T
 
 
 def gaussians(embedding: Tensor, precisions: Tensor, inside: Tensor) -> Tensor:
-    """Each cell's probability of belonging to each object (Eq. 7), as (objects, cells).
+    """Return each cell's probability of belonging to each object (Eq. 7), as (objects, cells).
 
     μ and Σ⁻¹ are the means over the object's cells (Eq. 6). The density's constant is left out, so that the
     peak is 1 and the threshold ω means the same for every Σ.
@@ -92,5 +95,5 @@ def foreground_loss(logits: Tensor, ids: Tensor) -> Tensor:
 
 
 def class_loss(logits: Tensor, inside: Tensor, classes: Tensor) -> Tensor:
-    """The second: which class, given an object."""
+    """The second factor of the semantic cross-entropy: which class, given an object."""
     return -(logits.log_softmax(0)[classes] * inside).sum() / inside.shape[1]

@@ -12,12 +12,13 @@ from masklet.trackers.hevis.config import WEIGHTS, Architecture, Config
 from masklet.trackers.hevis.decoder import Decoder
 from masklet.trackers.hevis.encoder import Encoder, FrozenNorm
 
-_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's
+_IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_STD = (58.395, 57.12, 57.375)
 _APPEARANCE_SIGMA = 0.3
 
 
 class Maps(NamedTuple):
-    """What the decoders say of a clip, each as (channels, T, H/4, W/4)."""
+    """The decoders' outputs for a clip, each of shape (channels, T, H/4, W/4)."""
 
     embedding: Tensor
     """φ(H): three channels of position (t, y, x), then those of appearance."""
@@ -30,11 +31,11 @@ class Maps(NamedTuple):
     classes: Tensor
     """The logits of that object's class."""
     appearance: Tensor
-    """A."""
+    """A, the appearance embedding."""
 
 
 class Network(nn.Module):
-    """From a clip, as uint8 RGB of shape (T, H, W, 3) with sides divisible by 32, to its `Maps`."""
+    """The HEVis network. It maps uint8 RGB of shape (T, H, W, 3), with sides divisible by 32, to `Maps`."""
 
     def __init__(self, architecture: Architecture, num_classes: int) -> None:
         super().__init__()
@@ -55,10 +56,15 @@ class Network(nn.Module):
         return self.decode(self.encode(images))
 
     def encode(self, images: Tensor) -> list[Tensor]:
-        mean, std = (torch.tensor(values, device=images.device)[:, None, None] for values in (_MEAN, _STD))
+        """Return the four pyramid levels of each frame, as (T, channels, H/s, W/s), the finest first."""
+        mean, std = (
+            torch.tensor(values, device=images.device)[:, None, None]
+            for values in (_IMAGENET_MEAN, _IMAGENET_STD)
+        )
         return self.encoder((images.permute(0, 3, 1, 2).float() - mean) / std)
 
     def decode(self, pyramid: Sequence[Tensor]) -> Maps:
+        """Decode the pyramid that `encode` gives for a whole clip."""
         levels = [level.transpose(0, 1)[None] for level in pyramid]
         position, semantic = self.position(levels), self.semantic(levels)
         offsets, log_precision = _bounded(position[:-3]), position[-3:]
@@ -72,23 +78,23 @@ def _bounded(x: Tensor) -> Tensor:
 
 
 def mix(offsets: Tensor, appearance: Tensor) -> Tensor:
-    """φ(H) = Ô + [V, ψ(A)] (Eq. 10), which is φ(E) = O + V (Eq. 9) if A has no channels.
+    """Return the embedding φ(H) = Ô + [V, ψ(A)] (Eq. 10), or φ(E) = O + V (Eq. 9) if A has no channels.
 
     ψ is the identity: the flows shape A through their loss alone. V runs from −1 to 1 in time and
     along the frame's short side, and in proportion along its long one.
     """
     frames, height, width = map(int, offsets.shape[1:])
-    reaches = 1, max(height / width, 1), max(width / height, 1)
+    limits = 1, max(height / width, 1), max(width / height, 1)
     axes = [
-        torch.linspace(-reach, reach, count, device=offsets.device)
-        for reach, count in zip(reaches, (frames, height, width), strict=True)
+        torch.linspace(-limit, limit, count, device=offsets.device)
+        for limit, count in zip(limits, (frames, height, width), strict=True)
     ]
     coordinates = torch.stack(torch.meshgrid(axes, indexing="ij"))
     return offsets + (torch.cat([coordinates, appearance]) if len(appearance) else coordinates)
 
 
 def precision(maps: Maps) -> Tensor:
-    """The diagonal of Σ⁻¹ for each channel of the embedding: learned for position, fixed for appearance."""
+    """Return the diagonal of Σ⁻¹ for each embedding channel: learned for position, fixed for appearance."""
     learned = 10 * maps.log_precision.clamp(max=10).exp()
     fixed = torch.full_like(maps.embedding, _APPEARANCE_SIGMA**-2)
     return torch.cat([learned, fixed])[: len(fixed)]

@@ -1,24 +1,28 @@
-"""Which frames make up each clip (Table 4). Frames go by their place in a window."""
+"""Dense and sparse sampling of clips (Table 4). A clip is a list of frame indices within a window."""
 
+import math
 from collections.abc import Iterator
 
 SPARSE_STRIDE = 4
 
 
-def dense(count: int, length: int, overlap: int) -> Iterator[list[int]]:
-    """Runs of frames that overlap. The last ends with the window, and repeats its first frame if it must."""
-    for start in [*range(0, count - length, length - overlap), count - length]:
-        yield [max(start + offset, 0) for offset in range(length)]
+def dense(num_frames: int, clip_length: int, overlap: int) -> Iterator[list[int]]:
+    """Yield overlapping clips of consecutive frames.
 
-
-def sparse(count: int, length: int) -> Iterator[list[int]]:
-    """As Temporal Segment Networks do: a stretch is cut into segments, and a clip takes a frame of each.
-
-    Successive clips take successive frames, until the stretch is covered. Stretches share a frame.
+    The last clip ends with the window. If the window is shorter than a clip, its first frame is repeated.
     """
-    span = SPARSE_STRIDE * length
-    for start in range(0, max(count - 1, 1), span - 1):
-        frames = min(span, count - start)
-        stride = -(-frames // length)
+    for start in [*range(0, num_frames - clip_length, clip_length - overlap), num_frames - clip_length]:
+        yield [max(start + offset, 0) for offset in range(clip_length)]
+
+
+def sparse(num_frames: int, clip_length: int) -> Iterator[list[int]]:
+    """Yield clips as Temporal Segment Networks do: cut a span into segments, and take a frame of each.
+
+    Successive clips take successive frames, until the span is covered. Consecutive spans share a frame.
+    """
+    span = SPARSE_STRIDE * clip_length
+    for start in range(0, max(num_frames - 1, 1), span - 1):
+        frames = min(span, num_frames - start)
+        stride = math.ceil(frames / clip_length)
         for phase in range(stride):
-            yield [start + min(phase + stride * segment, frames - 1) for segment in range(length)]
+            yield [start + min(phase + stride * segment, frames - 1) for segment in range(clip_length)]

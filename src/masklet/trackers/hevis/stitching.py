@@ -1,4 +1,4 @@
-"""Joining the objects of successive clips into tracklets."""
+"""Linking the instances of successive clips into tracklets, by mask IoU."""
 
 from collections.abc import Sequence
 
@@ -10,60 +10,62 @@ from masklet.structures.masks import Mask, Rle
 from masklet.structures.tracklets import TrackerState
 from masklet.trackers.hevis.clustering import Clusters
 
-_LEAST_IOU = 0.1
+_MIN_IOU = 0.1
 
 
 class Stitcher:
-    """Holds each cell's tracklet, or −1, in the frames of a window that are done.
+    """Assigns the clusters of a window's clips to tracklets.
 
-    A clip's frames are compared with the done ones at most `reach` away: 0 if clips overlap, and more if
-    they interleave.
+    `id_maps` holds a (height, width) map for each stitched frame, with each cell's tracklet id or −1.
+    A clip's frames are compared with the stitched frames at most `max_gap` away: 0 if clips overlap, and
+    more if they interleave.
     """
 
-    def __init__(self, reach: int, next_tracklet: int) -> None:
-        self._reach = reach
+    def __init__(self, max_gap: int, next_tracklet: int) -> None:
+        self._max_gap = max_gap
         self.next_tracklet = next_tracklet
-        self.done: dict[int, NDArray[np.int64]] = {}
+        self.id_maps: dict[int, NDArray[np.int64]] = {}
 
     def add(self, frames: Sequence[int], clusters: Clusters) -> list[int]:
-        """Each cluster's tracklet. Frames that were done already keep their labels."""
+        """Stitch a clip, and return each cluster's tracklet id. Frames stitched before keep their ids."""
         tracklets = self._match(frames, clusters)
         for cluster in range(clusters.count):
             if cluster not in tracklets:
                 tracklets[cluster] = self.next_tracklet
                 self.next_tracklet += 1
-        table = [tracklets[cluster] for cluster in range(clusters.count)]
+        tracklet_ids = [tracklets[cluster] for cluster in range(clusters.count)]
         for frame, labels in zip(frames, clusters.labels, strict=True):
-            self.done.setdefault(frame, np.array([*table, -1])[labels])
-        return table
+            self.id_maps.setdefault(frame, np.array([*tracklet_ids, -1])[labels])
+        return tracklet_ids
 
     def _match(self, frames: Sequence[int], clusters: Clusters) -> dict[int, int]:
-        """The Hungarian assignment on IoU, pooled over the frames compared."""
+        """Match clusters to tracklets by Hungarian assignment on IoU, pooled over the frames compared."""
         pairs = [
-            (labels, self.done[other])
+            (labels, self.id_maps[other])
             for frame, labels in zip(frames, clusters.labels, strict=True)
-            for other in range(frame - self._reach, frame + self._reach + 1)
-            if other in self.done
+            for other in range(frame - self._max_gap, frame + self._max_gap + 1)
+            if other in self.id_maps
         ]
         if not pairs:
             return {}
         new, old = (np.stack(side) for side in zip(*pairs, strict=True))
         either = (new >= 0) | (old >= 0)
         tracklets, columns = np.unique(old[either], return_inverse=True)
-        shared = np.zeros((clusters.count + 1, len(tracklets)))  # the background's −1 is the last row
-        np.add.at(shared, (new[either], columns), 1)
-        unions = shared.sum(0) + shared.sum(1, keepdims=True) - shared
-        ious = (shared / np.maximum(unions, 1))[:-1] * (tracklets >= 0)
+        intersections = np.zeros((clusters.count + 1, len(tracklets)))  # the background's −1 is the last row
+        np.add.at(intersections, (new[either], columns), 1)
+        unions = intersections.sum(0) + intersections.sum(1, keepdims=True) - intersections
+        ious = (intersections / np.maximum(unions, 1))[:-1] * (tracklets >= 0)
         matches = zip(*linear_sum_assignment(ious, maximize=True), strict=True)
-        return {int(i): int(tracklets[j]) for i, j in matches if ious[i, j] > _LEAST_IOU}
+        return {int(i): int(tracklets[j]) for i, j in matches if ious[i, j] > _MIN_IOU}
 
     def state(self, frame: int) -> TrackerState:
-        """What the next window needs, given the frame that it shares with this one."""
-        labels = self.done[frame]
+        """Return the state for the next window, given the frame that the two windows share."""
+        labels = self.id_maps[frame]
         masks = [(id, Mask.from_array(labels == id).encode().counts) for id in np.unique(labels).tolist()]
         return {"next_tracklet": self.next_tracklet, "shape": labels.shape, "masks": masks}
 
     def resume(self, frame: int, state: TrackerState) -> None:
-        self.done[frame] = labels = np.empty(state["shape"], np.int64)
+        """Restore the id map of the frame that is shared with the previous window."""
+        self.id_maps[frame] = labels = np.empty(state["shape"], np.int64)
         for id, counts in state["masks"]:
             labels[Rle(counts, *state["shape"]).to_array()] = id

@@ -1,4 +1,4 @@
-"""HEVis on one window: clip by clip through the network, the clustering and the stitching."""
+"""HEVis inference on a window of frames: each clip is decoded, clustered and stitched."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ from masklet.utils.prefetch import prefetch
 
 Shape = tuple[int, int]
 Graphs = Callable[[Shape], tuple[Graph, Graph]]
-"""Gives the graphs `ENCODE` and `DECODE` for images of a height and a width."""
+"""A function that returns the graphs `ENCODE` and `DECODE` for images of a height and a width."""
 
 _SCALES = (1, 0.8, 1.25)
 
@@ -63,46 +63,63 @@ class HevisTracker:
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
     ) -> tuple[Tracklets, TrackerState]:
-        """The frame before the window is in its first clip, which is how tracklets carry over."""
+        """Return a window's tracklets, and the state for the next window.
+
+        The frame before the window is part of its first clip, which is how tracklets carry over.
+        """
         frames = [decoded for decoded in (window.before, *window.frames) if decoded]
-        length, frame_shape = self.config.architecture.frames, frames[0].image.shape[:2]
+        length = self.config.architecture.frames
+        frame_shape = frames[0].image.shape[:2]
         if self.config.sampling == "dense":
-            clips, reach = list(sampling.dense(len(frames), length, self.config.overlap)), 0
+            clips = list(sampling.dense(len(frames), length, self.config.overlap))
+            max_gap = 0
         else:
-            clips, reach = list(sampling.sparse(len(frames), length)), sampling.SPARSE_STRIDE // 2
-        stitcher = Stitcher(reach, state["next_tracklet"] if state else 0)
+            clips = list(sampling.sparse(len(frames), length))
+            max_gap = sampling.SPARSE_STRIDE // 2
+        stitcher = Stitcher(max_gap, state["next_tracklet"] if state else 0)
         if state and window.before:
             stitcher.resume(0, state)
 
         observed: Tracklets = defaultdict(list)
         images = [decoded.image for decoded in frames]
-        for clip, fields in zip(clips, self._fields(images, clips), strict=True):
-            clusters = cluster(fields)
-            new = {frame: clip.index(frame) for frame in clip if frame not in stitcher.done}
+        for clip, maps in zip(clips, self._clip_maps(images, clips), strict=True):
+            clusters = cluster(maps)
+            new = {frame: clip.index(frame) for frame in clip if frame not in stitcher.id_maps}
             tracklets = stitcher.add(clip, clusters)
-            for frame, place in new.items():
-                for found in np.setdiff1d(clusters.labels[place], -1).tolist():
-                    if (mask := clusters.mask(place, found, frame_shape)).area:
-                        score, scores = clusters.scores(place, found)
-                        observation = Observation(frames[frame].index, mask, score, Origin.DETECTED, scores)
-                        observed[tracklets[found]].append(observation)
+            for frame, position in new.items():
+                for instance in np.setdiff1d(clusters.labels[position], -1).tolist():
+                    if (mask := clusters.mask(position, instance, frame_shape)).area:
+                        score, class_scores = clusters.scores(position, instance)
+                        observation = Observation(
+                            frames[frame].index, mask, score, Origin.DETECTED, class_scores
+                        )
+                        observed[tracklets[instance]].append(observation)
                 advance()
         for observations in observed.values():
             observations.sort(key=lambda observation: observation.frame)
         lasting = {
-            id: observations for id, observations in observed.items() if not _flickers(observations, window)
+            id: observations for id, observations in observed.items() if not _is_flicker(observations, window)
         }
         return lasting, stitcher.state(len(frames) - 1)
 
-    def _fields(self, images: Sequence[RgbImage], clips: Sequence[Sequence[int]]) -> Iterator[ClipMaps]:
-        """With several scales, the maps are averaged at the first. Coordinates mean the same at each."""
+    def _clip_maps(self, images: Sequence[RgbImage], clips: Sequence[Sequence[int]]) -> Iterator[ClipMaps]:
+        """Yield the network's outputs for each clip.
+
+        With several scales, the maps are averaged at the size of the first. That is valid for the embeddings
+        too, since their coordinates mean the same at each scale.
+        """
         scales = _SCALES if self.config.multi_scale else _SCALES[:1]
         height, width = images[0].shape[:2]
         shapes = dict.fromkeys(network_shape(height, width, self.config.size * s) for s in scales)
-        for first, *others in zip(*(self._at(shape, images, clips) for shape in shapes), strict=True):
-            yield ClipMaps(*map(_averaged, first, *others))
+        for first, *others in zip(
+            *(self._run_at_shape(shape, images, clips) for shape in shapes), strict=True
+        ):
+            yield ClipMaps(*map(_average_scales, first, *others))
 
-    def _at(self, shape: Shape, images: Sequence[RgbImage], clips: Sequence[Sequence[int]]) -> Iterator[Any]:
+    def _run_at_shape(
+        self, shape: Shape, images: Sequence[RgbImage], clips: Sequence[Sequence[int]]
+    ) -> Iterator[Any]:
+        """Yield each clip's outputs at one input shape. Consecutive clips share their frames' features."""
         encode, decode = self._graphs(shape)
 
         def encoded() -> Iterator[list[Any]]:
@@ -117,16 +134,21 @@ class HevisTracker:
         return starmap(decode, prefetch(encoded()))
 
 
-def _flickers(observations: Sequence[Observation], window: Window) -> bool:
-    """Whether it never shows in two frames running, and can't be going on in a neighbouring window."""
+def _is_flicker(observations: Sequence[Observation], window: Window) -> bool:
+    """Return whether a tracklet has no two consecutive frames, and cannot continue in an adjacent window."""
     frames = [observation.frame for observation in observations]
-    ends = window.frames[-1].index, window.before and window.frames[0].index
-    return not set(ends) & set(frames) and 1 not in np.diff(frames)
+    borders = {window.frames[-1].index}
+    if window.before:
+        borders.add(window.frames[0].index)
+    return borders.isdisjoint(frames) and 1 not in np.diff(frames)
 
 
-def _averaged(first: FloatArray, *others: FloatArray) -> FloatArray:
+def _average_scales(first: FloatArray, *others: FloatArray) -> FloatArray:
+    """Average maps of shape (channels, frames, height, width), at the size of the first."""
+    if not others:
+        return first
     whole = 0, 0, first.shape[3], first.shape[2]
-    fitted = [
+    resized = [
         [[upsample_map(plane, whole, whole) for plane in channel] for channel in other] for other in others
     ]
-    return (first + np.sum(np.array(fitted), 0)) / (1 + len(others)) if others else first
+    return (first + np.sum(np.array(resized), 0)) / (1 + len(others))
