@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import masklet
 from masklet import MaskletError
+from masklet.models import loading
 from masklet.training.data.augmentation import recoloured
 from masklet.training.distillation import distill, pseudo_labels
-from masklet.training.distillation.labelling import choose_stretches
+from masklet.training.distillation.labelling import choose_clips
 from masklet.video import read_frames
 from tests import builders, scenes, toys
 from tests.scenes import save, scene, walk
@@ -20,6 +21,21 @@ from tests.scenes import save, scene, walk
 pytestmark = pytest.mark.usefixtures("quick_training")
 
 FRAMES = [*walk("red", range(10, 160, 4)), *[scene()] * 26]
+
+
+class ComparisonOnlyDetector(toys.Detector):
+    """Raises if it is called before the comparison with the presets. `progress` tells it the stage."""
+
+    def __init__(self, armed=True):
+        self.armed = armed
+        self.stages = set()
+
+    def progress(self, stage, *_):
+        self.stages.add(stage)
+
+    def __call__(self, image):
+        assert not self.armed or "comparing" in self.stages, "the detector ran before the comparison"
+        return super().__call__(image)
 
 
 @pytest.fixture
@@ -30,9 +46,9 @@ def video(folder):
 @pytest.fixture
 def taught(monkeypatch):
     """The corpora that the student learned from, and was validated on."""
-    calls, teach = [], distill.teach
-    monkeypatch.setattr(distill, "teach", lambda *args: calls.append(args) or teach(*args))
-    return lambda: [[t.video.source for c in calls[-1][n] for _, t, _ in c._jobs] for n in (3, 5)]
+    calls, train_hevis = [], distill.train_hevis
+    monkeypatch.setattr(distill, "train_hevis", lambda *args: calls.append(args) or train_hevis(*args))
+    return lambda: [[t.video.source for c in calls[-1][n] for _, t, _ in c._entries] for n in (3, 5)]
 
 
 def test_from_a_video_to_a_model_that_runs(cli, video, folder, taught):
@@ -51,14 +67,37 @@ def test_from_a_video_to_a_model_that_runs(cli, video, folder, taught):
     assert toys.run(video, model="model").classes == ("person",)
 
 
-def test_the_same_command_labels_nothing_again_and_another_is_refused_before_labelling(video, monkeypatch):
-    first = toys.distill(video, "model")
-    monkeypatch.setattr(toys.Detector, "detect", None)
-    monkeypatch.setattr(distill, "compare", lambda *_: first.agreement)
-    assert toys.distill(video, "model") == first
-    assert toys.distill(video, "model", steps=3, overwrite=True).steps == 3
+def test_the_same_command_labels_nothing_again_and_another_is_refused_before_labelling(video, folder):
+    def again(video, **options):
+        detector = ComparisonOnlyDetector()
+        model = toys.distill(video, "model", detector=detector, progress=detector.progress, **options)
+        return model, detector.stages
+
+    def timestamps():
+        files = [*folder.glob("model/*.*"), *folder.glob("model-labels/clips/*/*.mp4")]
+        return {file: file.stat().st_mtime_ns for file in files}
+
+    def scores(model):
+        return {name: (each.jf, each.hota) for name, each in model.agreement.items()}
+
+    first = toys.distill(video, "model", detector=ComparisonOnlyDetector(armed=False))
+    written = timestamps()
+    second, stages = again(video)
+    assert not stages & {"reading", "training"}
+    assert timestamps() == written
+    assert scores(second) == scores(first)
+    assert replace(second, agreement={}) == replace(first, agreement={})
+    retrained, stages = again(video, steps=3, overwrite=True)
+    assert (retrained.steps, "training" in stages) == (3, True)
     with pytest.raises(MaskletError, match="a model with other settings"):
-        toys.distill(save(video.with_name("other.mp4"), FRAMES[::-1]), "model", steps=3)
+        again(save(video.with_name("other.mp4"), FRAMES[::-1]), steps=3)
+
+
+def test_the_student_learns_to_agree_with_the_teacher(video):
+    untrained = toys.distill(video, "untrained", steps=1, labels="labels").agreement["student"]
+    trained = toys.distill(video, "trained", steps=150, labels="labels").agreement["student"]
+    assert max(untrained.jf, untrained.hota) < 5
+    assert min(trained.jf, trained.hota) > 35
 
 
 def test_a_result_is_reused_even_if_its_video_has_moved(video, folder, monkeypatch):
@@ -66,17 +105,19 @@ def test_a_result_is_reused_even_if_its_video_has_moved(video, folder, monkeypat
     moved = shutil.move(video, folder / "moved.mp4")
     with pytest.raises(MaskletError, match="has moved or changed"):
         toys.distill("out", "model")
-    monkeypatch.setattr(toys.Detector, "detect", None)
-    monkeypatch.setattr(distill, "compare", lambda _, tests, *__: tests)
-    tests = toys.distill(["out", moved], "model").agreement
-    for tracks in filter(None, tests):
+    references, compare, detector = [], distill.compare, ComparisonOnlyDetector()
+    monkeypatch.setattr(distill, "compare", lambda *args: references.extend(args[1]) or compare(*args))
+    toys.distill(["out", moved], "model", detector=detector, progress=detector.progress)
+    assert any(references)
+    for tracks in filter(None, references):
         for frame, image in zip(tracks.frames(), read_frames(tracks.video), strict=True):
             assert (frame.masks[0].to_array() != scenes.pixels_of(image, "red")).sum() < 100
 
 
 @pytest.mark.parametrize("budget", [40, 1200])
 def test_boxes_lead_to_a_model_of_a_class_that_no_detector_knows(video, budget, monkeypatch):
-    monkeypatch.setattr(toys.Detector, "detect", None)
+    # Boxes refuse a detector, and must not load the default one.
+    monkeypatch.delattr(loading, "load_detector")
     model = toys.distill(video, "model", boxes=["30:130,40,160,80:mouse"], label_frames=budget)
     assert model.classes == ("mouse",)
     assert model.agreement["fast"].jf > 90
@@ -133,25 +174,25 @@ def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
 
 
 @given(st.lists(st.integers(1, 20_000), min_size=1, max_size=6), st.integers(40, 3000))
-def test_stretches_keep_within_the_budget_and_use_most_of_it(lengths, budget):
-    plan = choose_stretches(lengths, budget)
-    for length, stretches in zip(lengths, plan, strict=True):
-        frames = [frame for stretch in stretches for frame in stretch]
+def test_clips_keep_within_the_budget_and_use_most_of_it(lengths, budget):
+    plan = choose_clips(lengths, budget)
+    for length, clips in zip(lengths, plan, strict=True):
+        frames = [frame for clip in clips for frame in clip]
         assert frames == sorted(set(frames))
         assert all(frame < length for frame in frames)
-    total = sum(len(stretch) for stretches in plan for stretch in stretches)
+    total = sum(len(clip) for clips in plan for clip in clips)
     assert total <= budget
     if min(lengths) > 500:
         assert total > 0.7 * min(sum(lengths), budget)
 
 
 def test_long_footage_is_sampled_from_end_to_end():
-    (stretches,) = choose_stretches([100_000], 1200)
-    assert (len(stretches), stretches[0].start < 3000, stretches[-1].stop > 97_000) == (20, True, True)
+    (clips,) = choose_clips([100_000], 1200)
+    assert (len(clips), clips[0].start < 3000, clips[-1].stop > 97_000) == (20, True, True)
 
 
 def test_many_short_clips_use_the_whole_budget():
-    assert sum(len(stretch) for own in choose_stretches([20] * 200, 1200) for stretch in own) == 1200
+    assert sum(len(clip) for own in choose_clips([20] * 200, 1200) for clip in own) == 1200
 
 
 def test_recolouring_changes_the_objects_alone():

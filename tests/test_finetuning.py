@@ -15,15 +15,23 @@ from PIL import Image
 
 import masklet
 from masklet import MaskletError
-from masklet.models import Checkpoint, Detector, Embedder, Memory
+from masklet.models import Checkpoint, ReidEmbedder, Sam2, TransformersDetector
+from masklet.models.detector import DetectorCard
+from masklet.models.modules.detector import DetectorModule
+from masklet.models.runtime.backends import load_module
 from masklet.structures.masks import Mask
 from masklet.training.data.datasets import DataSet
 from masklet.training.data.frame_cache import CachedVideo
 from masklet.training.engine import trainer
 from masklet.training.finetuning import detector
-from masklet.training.finetuning.classes import Outputs, remapped, thinned, with_two_mice
+from masklet.training.finetuning.classes import (
+    DetectorOutputs,
+    disambiguate_mouse,
+    drop_person_only_images,
+    remap_classes,
+)
 from masklet.training.finetuning.reid import triplet_loss
-from masklet.training.finetuning.sampling import Balanced, Sample
+from masklet.training.finetuning.sampling import BalancedSampler, Sample
 from masklet.training.finetuning.set_loss import set_losses
 from masklet.training.finetuning.task import FinetuneTask
 from masklet.vocabulary import Vocabulary
@@ -33,14 +41,6 @@ pytestmark = pytest.mark.usefixtures("quick_training")
 
 KNOWN = ["ant", "N/A", "keyboard", "mouse"]
 IMAGE = scenes.scene(("red", 50, 40))
-
-
-@pytest.fixture(autouse=True)
-def cards_made_here(monkeypatch):
-    """Saves starting a process for each."""
-    from masklet.models.modules import sources
-
-    monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
 
 
 @pytest.fixture
@@ -61,10 +61,17 @@ def test_a_detector_gains_a_class_and_starts_from_all_that_it_knew(cli, folder, 
     assert all(
         word in out for word in ("before", "after", "new classes", "known classes", "--detector tuned")
     )
-    old, new = (Detector(str(name), 448, "cpu") for name in (base, "tuned"))
-    assert Vocabulary(None, new.labels).classes == ("ant", "keyboard", "mouse", "bee")
-    before, after = (network._graph((96, 128))(IMAGE[None, :96, :128])[1][0] for network in (old, new))
-    np.testing.assert_allclose(after[:, :4] / after[:, :1], before / before[:, :1], rtol=1e-3)
+    assert Vocabulary(None, TransformersDetector("tuned").labels).classes == (
+        "ant",
+        "keyboard",
+        "mouse",
+        "bee",
+    )
+    modules = (load_module(Checkpoint(str(name), "detector"), DetectorModule) for name in (base, "tuned"))
+    with torch.no_grad():
+        before, after = (module(torch.tensor(IMAGE[None, :96, :128]))[1][0].numpy() for module in modules)
+    before, after = before[:, :4], after[:, :4]
+    np.testing.assert_allclose(after / after[:, :1], before / before[:, :1], rtol=1e-3)
 
 
 def test_a_detector_learns_a_new_class(folder, monkeypatch):
@@ -72,7 +79,7 @@ def test_a_detector_learns_a_new_class(folder, monkeypatch):
         toy_models.annotated(folder / "hive.mp4", [[("blue", 85, 40)]] * 10), "set", "coco", images=True
     )
     monkeypatch.setattr(detector.DetectorTask, "learning_rate", 2e-3)
-    monkeypatch.setattr(detector, "_NEW_ROWS", 3)
+    monkeypatch.setattr(detector, "_NEW_CLASS_RATE_FACTOR", 3)
     tuned = masklet.finetune(
         "detector", "set", "tuned", base=toy_checkpoints.detr(folder / "base", KNOWN), steps=80
     )
@@ -88,7 +95,7 @@ def test_a_backbone_changes_only_if_asked_and_then_counts_as_another(folder, ins
         weights(masklet.finetune("detector", insects, "tuned", base=base, whole=whole).folder),
     )
     assert whole == any(not torch.equal(old[name], new[name]) for name in old if "backbone" in name)
-    assert Checkpoint("tuned", "detector").body == (None if whole else str(base))
+    assert Checkpoint("tuned", "detector").backbone == (None if whole else str(base))
 
 
 def test_a_killed_run_resumes_and_a_checkpoint_is_never_overwritten(folder, insects, monkeypatch):
@@ -115,7 +122,7 @@ def test_reid_gives_128_numbers_and_can_be_tuned_again(folder, insects):
     first = masklet.finetune("reid", insects, "first", base=base)
     second = masklet.finetune("reid", insects, "second", base=first)
     assert second.before == pytest.approx(first.after)
-    vector = Embedder("second", "cpu")(IMAGE, Mask.from_array(scenes._pixels(IMAGE, "red")))
+    vector = ReidEmbedder("second")(IMAGE, Mask.from_array(scenes.pixels_of(IMAGE, "red")))
     assert (vector.shape, np.linalg.norm(vector)) == ((128,), pytest.approx(1))
 
 
@@ -133,13 +140,34 @@ def test_a_tuned_segmenter_keeps_its_encoder_and_its_video_memory(folder):
     assert min(tuned.before["mask IoU"], tuned.after["mask IoU"]) > 80
     old, new = weights(Checkpoint(masklet.Settings.segmenter, "segmenter").folder), weights(tuned.folder)
     assert {name.split(".")[0] for name in old if not torch.equal(old[name], new[name])} == {"mask_decoder"}
-    glance = Memory("tuned", 128, 2, "cpu").look(IMAGE, box := np.array([[50.0, 40, 80, 80]]))
-    assert glance.mask(glance.prompt(box[0])[0]).iou(Mask.from_array(scenes._pixels(IMAGE, "red"))) > 0.8
+    assert old.keys() == new.keys()
+    segmenter, box = Sam2("tuned"), np.array([[50.0, 40, 80, 80]])
+    first = segmenter.encode_frame(IMAGE, box)
+    prompted = first.prompt(box[0])[0]
+    assert first.to_mask(prompted).iou(Mask.from_array(scenes.pixels_of(IMAGE, "red"))) > 0.8
+    moved = scenes.scene(("red", 56, 42))
+    second = segmenter.encode_frame(moved, box)
+    recalled = second.to_mask(second.recall([first.memorize(prompted)]))
+    assert recalled.iou(Mask.from_array(scenes.pixels_of(moved, "red"))) > 0.8
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_video_memory_is_saved_unchanged(folder, insects, whole):
+    base = toy_checkpoints.sam2(folder / "base")
+    tuned = masklet.finetune("segmenter", insects, "tuned", base=base, whole=whole)
+    old, new = weights(base), weights(tuned.folder)
+    assert old.keys() == new.keys()
+    changed = {name.split(".")[0] for name in old if not torch.equal(old[name], new[name])}
+    assert ("mask_decoder" in changed, "vision_encoder" in changed) == (True, whole)
+    assert any(name.startswith("memory_attention") for name in new)
+    assert not [name for name in changed if name.startswith(("memory_", "object_pointer"))]
+    frame = Sam2("tuned").encode_frame(IMAGE, box := np.array([[50.0, 40, 80, 80]]))
+    assert np.isfinite(frame.memorize(frame.prompt(box[0])[0])).all()
 
 
 @pytest.mark.parametrize("outputs", [3, 2], ids=["softmax", "sigmoid"])
 @pytest.mark.parametrize(
-    ("complete", "lowered"),
+    ("exhaustive", "lowered"),
     [
         ([True, True], [[0, 1], [1, 1], [0, 0], [1, 1]]),
         ([True, False], [[0, 1], [1, 1], [0, 0], [1, 0]]),
@@ -147,11 +175,11 @@ def test_a_tuned_segmenter_keeps_its_encoder_and_its_video_memory(folder):
     ],
     ids=["dense", "one class", "sparse"],
 )
-def test_negatives_come_only_from_what_the_labels_prove(outputs, complete, lowered):
+def test_negatives_come_only_from_what_the_labels_prove(outputs, exhaustive, lowered):
     """The queries: on the object, a repeat of it, inside an ignore region, and on the background."""
     boxes = torch.tensor([[0, 0, 2, 2], [0, 0, 2, 2.5], [5, 5, 6, 6], [8, 0, 9, 1]]) / 10
     logits, ignored = torch.zeros(4, outputs, requires_grad=True), torch.tensor([[0.4, 0.4, 0.7, 0.7]])
-    set_losses(logits, boxes, boxes[:1], torch.tensor([0]), ignored, torch.tensor(complete))[
+    set_losses(logits, boxes, boxes[:1], torch.tensor([0]), ignored, torch.tensor(exhaustive))[
         "class"
     ].backward()
     assert (logits.grad[:, :2] > 1e-6).int().tolist() == lowered
@@ -164,7 +192,7 @@ def test_sets_are_drawn_by_weight_and_their_rare_classes_as_often_as_common_ones
             Sample(set, CachedVideo(None, 1, (1, 1), (kind,), ()), 0, np.array([1]), np.zeros((1, 4)))
         ] * count
 
-    draws = Balanced(frames(0, 0, 10_000) + frames(0, 1, 10) + frames(1, 2, 50), [3, 1])
+    draws = BalancedSampler(frames(0, 0, 10_000) + frames(0, 1, 10) + frames(1, 2, 50), [3, 1])
     random = np.random.default_rng(0)
     counts = Counter(draws.draw(random).cached_video.classes[0] for _ in range(4000))
     assert [counts[kind] / 4000 for kind in range(3)] == pytest.approx([0.5, 0.25, 0.25], abs=0.03)
@@ -172,9 +200,9 @@ def test_sets_are_drawn_by_weight_and_their_rare_classes_as_often_as_common_ones
 
 def test_classes_are_merged_and_ignored(insects):
     sets = [DataSet.read(insects)]
-    (merged,) = remapped(sets, {"Bee": "ant"}, [])
+    (merged,) = remap_classes(sets, {"Bee": "ant"}, [])
     assert (merged.labels, len(merged.videos[0])) == (["ant"], 2)
-    (ignoring,) = remapped(sets, {}, ["bee"])
+    (ignoring,) = remap_classes(sets, {}, ["bee"])
     frame = next(ignoring.videos[0].frames())
     assert (ignoring.labels, len(frame), len(frame.ignore)) == (["ant"], 1, 1)
 
@@ -188,14 +216,14 @@ def test_one_output_for_ape_and_monkey_is_shared_out_by_the_classifier():
 def test_a_users_mouse_is_not_the_computers(insects):
     data = DataSet.read(insects)
     mice, desks = (
-        remapped([data], {"bee": "mouse", "ant": other}, [])[0] for other in ("giant_panda", "keyboard")
+        remap_classes([data], {"bee": "mouse", "ant": other}, [])[0] for other in ("giant_panda", "keyboard")
     )
-    (mice, desks), known = with_two_mice([mice, desks], KNOWN)
-    outputs = Outputs.plan(known, [mice, desks], [], None)
+    (mice, desks), known = disambiguate_mouse([mice, desks], KNOWN)
+    outputs = DetectorOutputs.plan(known, [mice, desks], [], None)
     assert outputs.labels[3:] == ["computer mouse", "giant_panda", "mouse"]
     assert [outputs.columns[s.class_indices(outputs.classes)[s.labels[1]]] for s in (mice, desks)] == [5, 3]
-    assert np.flatnonzero(outputs.complete(mice, outputs.taught)).tolist() == [4, 5]
-    assert not outputs.complete(replace(mice, sparse=True), outputs.taught).any()
+    assert np.flatnonzero(outputs.exhaustive(mice, outputs.trained)).tolist() == [4, 5]
+    assert not outputs.exhaustive(replace(mice, sparse=True), outputs.trained).any()
     for name, memberships in (("ytvis2019", [0, 1]), ("coco", [1, 0]), (None, [1, 1])):
         vocabulary = Vocabulary(name, outputs.labels)
         unseen = np.zeros(len(vocabulary.classes))
@@ -219,7 +247,7 @@ def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
     ]
     ants = data.videos[0].select([1])
     assert [len(part.videos) for part in replace(data, videos=[ants] * 10).split()] == [8, 2]
-    assert [len(part.videos) for part in replace(data, videos=[ants] * 6).split(least=2)] == [6, 6]
+    assert [len(part.videos) for part in replace(data, videos=[ants] * 6).split(min_videos=2)] == [6, 6]
     only_bee = replace(data, videos=[*[ants] * 4, data.videos[0], *[ants] * 5])
     assert [part.labels for part in only_bee.split(["bee"])] == [["ant", "bee"], ["ant"]]
 
@@ -257,8 +285,8 @@ def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images, old, n
         ("shark", True),
     ]
     assert next(first.frames()).boxes[0].tolist() == [50, 60, 80, 120]
-    assert thinned(data, ["person", "shark"]).videos == [first]
-    assert thinned(data, ["person"]).videos == [first, second]
+    assert drop_person_only_images(data, ["person", "shark"]).videos == [first]
+    assert drop_person_only_images(data, ["person"]).videos == [first, second]
 
 
 @pytest.mark.parametrize(
@@ -283,7 +311,7 @@ def test_boxes_alone_teach_a_detector_and_nothing_else(folder, open_images):
     path.write_text(json.dumps(document))
     base = toy_checkpoints.detr(folder / "base", KNOWN)
     masklet.finetune("detector", ["set", open_images], "tuned", base=base, weights=[3, 1])
-    assert Checkpoint("tuned", "detector").card["labels"][4:] == ["bee", "person", "shark"]
+    assert DetectorCard.of(Checkpoint("tuned", "detector")).labels[4:] == ["bee", "person", "shark"]
     for data in ("set", open_images):
         with pytest.raises(MaskletError, match="boxes but no masks"):
             masklet.finetune("segmenter", data, "other")

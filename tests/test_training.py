@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,10 +18,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import masklet
 from masklet import MaskletError
 from masklet.models import Checkpoint
-from masklet.models.runtime import backends
-from masklet.trackers.hevis import Config
+from masklet.models.runtime import openvino_backend, torch_backend
+from masklet.models.runtime.backends import load_module
+from masklet.trackers.hevis import Config, graphs
 from masklet.training import RECIPES
 from masklet.training.engine import trainer
+from masklet.training.hevis.task import Objective
 from tests import scenes, toys
 from tests.toy_models import data_set, passing, tiny_recipe
 
@@ -86,13 +89,13 @@ def test_it_learns_and_the_compiled_model_tracks(learned, tmp_path):
 
 
 def test_the_compiled_graphs_equal_their_sources_and_hold_no_flows(learned):
-    checkpoint = Checkpoint(os.fspath(learned), "model", "masklet.trackers.hevis.network")
+    checkpoint = Checkpoint(os.fspath(learned), "model")
+    network = load_module(checkpoint, graphs.load_module)
     inputs = [np.ascontiguousarray(scenes.scene(("red", 20, 10))[None, :64, :96])]
-    for source in ("Encode", "Decode"):
-        expected = backends.torch_graph(checkpoint, source, "cpu")(*inputs)
-        for ours, theirs in zip(
-            backends.compiled_graph(checkpoint, source, inputs)(*inputs), expected, strict=True
-        ):
+    for spec in (graphs.ENCODE, graphs.DECODE):
+        expected = torch_backend.torch_graph(network, spec, "cpu")(*inputs)
+        compiled = openvino_backend.compiled_graph(checkpoint, graphs.load_module, spec, inputs)
+        for ours, theirs in zip(compiled(*inputs), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=2e-3)
         inputs = [np.roll(level, frame, 3) for frame in range(4) for level in map(np.asarray, expected)]
     assert not any(
@@ -144,6 +147,47 @@ def test_minutes_become_steps_once_and_a_stopped_run_ends_as_an_unbroken_one(tra
     assert (len(asked), model.steps) == (1, 7)
     assert [done for stage, done, _ in seen if stage == "training"] == [5, 6, 7]
     assert np.array_equal(weights(model), weights(train("unbroken", steps=7)))
+
+
+@pytest.mark.parametrize(("minutes", "batch", "seconds_a_clip"), [(1, 1, 4.0), (2, 3, 4.0), (1, 1, 2.0)])
+def test_minutes_bound_the_training_steps(train, recipe, monkeypatch, minutes, batch, seconds_a_clip):
+    """The clock moves only when a clip goes through the network."""
+    now, forward = [0.0], Objective.forward
+
+    def timed_forward(*arguments, **options):
+        now[0] += seconds_a_clip
+        return forward(*arguments, **options)
+
+    monkeypatch.setattr(Objective, "forward", timed_forward)
+    monkeypatch.setattr(
+        trainer, "time", SimpleNamespace(perf_counter=lambda: now[0], monotonic=lambda: now[0])
+    )
+    ends = []
+    model = train(
+        minutes=minutes,
+        recipe=replace(recipe, batch=batch),
+        progress=lambda stage, *_: stage == "training" and ends.append(now[0]),
+    )
+    assert len(ends) == model.steps
+    seconds = ends[-1] - ends[0] + batch * seconds_a_clip
+    assert 0.8 * 60 * minutes < seconds <= 60 * minutes
+
+
+def test_a_snapshot_with_other_keys_starts_again_with_a_warning(train, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
+    with pytest.raises(Stopped):
+        train(steps=4, progress=stop_at(2))
+    snapshot = tmp_path / "model/.training/snapshot.safetensors"
+    with safetensors.safe_open(snapshot, "np") as file:
+        metadata = file.metadata()
+    tensors = safetensors.numpy.load_file(snapshot)
+    renamed = {name.replace("module/network.", "module/model."): tensor for name, tensor in tensors.items()}
+    safetensors.numpy.save_file(renamed, snapshot, metadata)
+    seen = []
+    model = train(steps=4, progress=lambda *report: seen.append(report))
+    assert [record.levelname for record in caplog.records if "starts again" in record.message] == ["WARNING"]
+    assert [done for stage, done, _ in seen if stage == "training"] == [1, 2, 3, 4]
+    assert np.array_equal(weights(model), weights(train("unbroken", steps=4)))
 
 
 def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(train):

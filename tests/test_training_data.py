@@ -74,7 +74,7 @@ def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path):
     toys.run(passing(tmp_path / "passing.mp4").video.source, tmp_path / "out", overlay=False)
     shutil.move(tmp_path / "passing.mp4", tmp_path / "out/passing/elsewhere.mp4")
     with pytest.raises(
-        MaskletError, match="cannot find the pictures of passing; give their folder with --footage"
+        MaskletError, match="cannot find the pictures of passing; give their folder with `footage`"
     ):
         DataSet.read(tmp_path / "out")
     (tmp_path / "new").mkdir()

@@ -37,7 +37,7 @@ def annotated(path, blocks_by_frame):
     """Saves the scenes as a video, and returns their true tracks."""
     frames = [scenes.scene(*blocks) for blocks in blocks_by_frame]
     drafts = [
-        builders.track(id, [scenes._pixels(frame, colour) for frame in frames], label)
+        builders.track(id, [scenes.pixels_of(frame, colour) for frame in frames], label)
         for id, (colour, label) in enumerate(LABELS.items(), 1)
     ]
     shape, shown = frames[0].shape[:2], [builder for builder in drafts if builder.masks]
@@ -64,7 +64,7 @@ def voc(folder, classes=(15, 7)):
         (folder / name).mkdir(parents=True)
     Image.fromarray(rgb).save(folder / "JPEGImages/2007_1.jpg")
     for name, (red, blue) in (("SegmentationObject", (1, 2)), ("SegmentationClass", classes)):
-        values = np.uint8(red * scenes._pixels(rgb, "red") + blue * scenes._pixels(rgb, "blue"))
+        values = np.uint8(red * scenes.pixels_of(rgb, "red") + blue * scenes.pixels_of(rgb, "blue"))
         values[:8] = 255
         image = Image.fromarray(values)
         image.putpalette(PALETTE)

@@ -1,4 +1,4 @@
-"""Training: from annotations to examples, the one training loop, and the tasks that it runs."""
+"""Training, distillation and fine-tuning, which share their data loading and one training loop."""
 
 from masklet.training.distillation.distill import Distilled, distill
 from masklet.training.finetuning.finetune import Tuned, finetune

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for convolutions, which PyTorch's own does not take."""
+"""The Muon optimiser (Jordan et al., 2024) for convolutions, which PyTorch's own does not accept."""
 
 from typing import Any
 
@@ -18,19 +18,22 @@ class MuonAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"] if group.get("muon") else ():
-                if weight.grad is not None:
-                    if not self.state[weight]:  # AdamW restores no state that lacks a step
-                        self.state[weight] = {"step": torch.tensor(0.0), "momentum": torch.zeros_like(weight)}
-                    momentum = self.state[weight]["momentum"]
-                    ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
-                    weight.sub_(_orthogonalised(ahead.flatten(1)).view_as(weight), alpha=group["lr"])
-                    weight.grad = None
+            if not group.get("muon"):
+                continue
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                if not self.state[weight]:  # AdamW restores no state that lacks a step
+                    self.state[weight] = {"step": torch.tensor(0.0), "momentum": torch.zeros_like(weight)}
+                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                nesterov = weight.grad.lerp(momentum, _MOMENTUM)
+                weight.sub_(_orthogonalised(nesterov.flatten(1)).view_as(weight), alpha=group["lr"])
+                weight.grad = None  # so that AdamW skips it
         return super().step(closure)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Its singular values all brought near 1, by five Newton–Schulz steps."""
+    """Return the matrix with all of its singular values brought near 1, by five Newton–Schulz steps."""
     x = matrix / (matrix.norm() + 1e-12)
     for _ in range(5):
         square = x @ x.T

@@ -1,4 +1,4 @@
-"""The one training loop: accumulation, mixed precision, many processes, curves, validation, resuming."""
+"""The training loop: gradient accumulation, mixed precision, many processes, validation and resuming."""
 
 import logging
 import math
@@ -24,49 +24,51 @@ from masklet.models import choose_device
 from masklet.models.runtime import precision
 from masklet.structures.images import RgbImage
 from masklet.training.engine import snapshots
-from masklet.training.engine.workspace import CURVES_SUFFIX
+from masklet.training.engine.workspace import TENSORBOARD_SUFFIX
 from masklet.utils.telemetry import import_hub
 
 log = logging.getLogger(__name__)
 
 SNAPSHOT_SECONDS = 60.0
-_STEPS_BETWEEN = 50, 1000  # validations
+_MIN_VALIDATION_INTERVAL_STEPS = 50
+_MAX_VALIDATION_INTERVAL_STEPS = 1000
 _TIMING_SECONDS = 8
 _LOSS_TOLERANCE = 0.1  # how far a loss may stray from its value in f32, as a share of the total loss
-_STEPPING = 0.93  # the share of a run that is not validation or snapshots
+_STEPPING_SHARE = 0.93  # the share of a run that is not validation or snapshots
 
 
 class Task(Protocol):
-    """Something to learn."""
+    """What the trainer needs to train a network. `done` is always the share of the steps that are done."""
 
     module: nn.Module
-    """From an example and the share of the steps done, to losses that are summed and figures to plot."""
+    """Maps an example's tensors and `done` to two dictionaries: losses to sum, and metrics to log."""
     examples: Any
-    """Gives arrays for any number from 0, and always the same for the same number.
+    """An endless dataset, which gives the same arrays whenever it is given the same index.
 
     It is pickled for each data worker, so it must not hold the module.
     """
     batch: int
+    """The number of examples in a step."""
     seed: int
-    validations: int
-    """How many a run of ordinary length has."""
+    num_validations: int
+    """How often a run of ordinary length is validated."""
 
     def optimiser(self) -> Optimizer: ...
 
     def rate(self, done: float) -> float:
-        """The factor on the learning rates, given the share of the steps done."""
+        """Return the factor on the learning rates."""
 
     def validate(self, device: str) -> tuple[Mapping[str, float], Mapping[str, RgbImage]]:
-        """Figures, and pictures that show them."""
+        """Return the validation metrics, and sample images for TensorBoard."""
 
 
-def ramp(done: float, warm_up: float) -> float:
-    """A rate that rises over the warm-up, holds, and falls to 0 over the last two thirds."""
+def warm_up_and_decay(done: float, warm_up: float) -> float:
+    """Return a learning rate factor that warms up, holds, and falls to 0 over the last two thirds."""
     return min(0.1 + done / warm_up, 1, 1.5 * (1 - done))
 
 
 def start_processes(device: str) -> Any:
-    """An `Accelerator`, with this process's place among any that a launcher started."""
+    """Return an `Accelerator`, which joins the process group if a launcher started this process."""
     import_hub()
     import accelerate
 
@@ -97,17 +99,21 @@ def _losses_agree(losses: Mapping[str, float], reference: Mapping[str, float]) -
 
 
 class Trainer:
-    """Each process takes its share of a batch, one example at a time. Only the main one writes."""
+    """Trains a task's module.
+
+    Each process takes its share of a batch, one example at a time. Only the main process writes.
+    """
 
     def __init__(self, task: Task, accelerator: Any) -> None:
-        self._task, self._accelerator = task, accelerator
-        self._passes = math.ceil(task.batch / accelerator.num_processes)
+        self._task = task
+        self._accelerator = accelerator
+        self._accumulation_steps = math.ceil(task.batch / accelerator.num_processes)
         torch.manual_seed(task.seed)
-        with torch.no_grad():  # some layers start from the first data that they see
+        with torch.no_grad():  # some layers are initialised from the first example
             task.module.to(accelerator.device)(*self._on_device(task.examples[0]), done=1.0)
         self._check_precision()
         self._plain_optimiser = task.optimiser()
-        self._rates = [group["lr"] for group in self._plain_optimiser.param_groups]
+        self._base_rates = [group["lr"] for group in self._plain_optimiser.param_groups]
         self._module, self._optimiser = accelerator.prepare(task.module, self._plain_optimiser)
 
     def _check_precision(self) -> None:
@@ -139,97 +145,113 @@ class Trainer:
         return {name: loss.item() for name, loss in losses.items()}
 
     def steps_in(self, seconds: float) -> int:
-        """By timing passes at a learning rate of 0, which leave the weights as they are."""
+        """Return the number of steps that fit into `seconds`.
+
+        It times a few examples at a learning rate of 0, which leaves the weights as they are.
+        """
         examples = self._examples(0)
         times: list[float] = []
         allowed = min(_TIMING_SECONDS, seconds / 10)
-        while len(times) < 3 or (len(times) < 20 and self._agreed(sum(times) < allowed)):
+        while len(times) < 3 or (len(times) < 20 and self._broadcast(sum(times) < allowed)):
             start = time.perf_counter()
             self._step(examples, 1, done=1.0, rate=0.0)
             times.append(time.perf_counter() - start)
         self._plain_optimiser.state.clear()
-        a_step = self._passes * mean(times[2:])  # the first two warm up
-        return max(self._agreed(int(_STEPPING * seconds / a_step)), 1)
+        step_seconds = self._accumulation_steps * mean(times[2:])  # the first two warm up
+        return max(self._broadcast(int(_STEPPING_SHARE * seconds / step_seconds)), 1)
 
     def run(
         self, steps: int, snapshot: Path, logs: Path, advance: Callable[[int], None]
     ) -> Mapping[str, float]:
-        """From the snapshot, if there is one. The main process returns the last validation's figures."""
-        scaler, main, first = self._accelerator.scaler, self._accelerator.is_main_process, 0
-        facts = (
-            snapshots.restore(snapshot, self._task.module, self._plain_optimiser) if snapshot.exists() else {}
-        )
-        if facts is None and main:
-            log.warning("Another version of masklet began this training, so it starts again")
-        if facts:
-            first = facts["step"]
-            if scaler and facts["scaler"]:
-                scaler.load_state_dict(facts["scaler"])
-            if main:
-                log.info("Going on from step %d of %d", first, steps)
-        every = sorted([math.ceil(steps / self._task.validations), *_STEPS_BETWEEN])[1]
-        examples, saved = self._examples(first), time.monotonic()
+        """Train, resuming from any snapshot. The main process returns the last validation's metrics."""
+        scaler = self._accelerator.scaler
+        steps_done = self._resume(snapshot, steps)
+        interval = math.ceil(steps / self._task.num_validations)
+        interval = min(max(interval, _MIN_VALIDATION_INTERVAL_STEPS), _MAX_VALIDATION_INTERVAL_STEPS)
+        examples = self._examples(steps_done)
+        saved_at = time.monotonic()
         with (
-            SummaryWriter(logs, purge_step=first + 1, flush_secs=10, filename_suffix=CURVES_SUFFIX)
-            if main
-            else nullcontext() as curves
+            SummaryWriter(logs, purge_step=steps_done + 1, flush_secs=10, filename_suffix=TENSORBOARD_SUFFIX)
+            if self._accelerator.is_main_process
+            else nullcontext() as writer
         ):
-            for step in range(first + 1, steps + 1):
-                rate = self._task.rate(done := (step - 1) / steps)
-                figures = self._step(examples, self._passes, done, rate)
-                if not math.isfinite(figures["loss/total"]) and not scaler:
+            for step in range(steps_done + 1, steps + 1):
+                done = (step - 1) / steps
+                rate = self._task.rate(done)
+                metrics = self._step(examples, self._accumulation_steps, done, rate)
+                if not math.isfinite(metrics["loss/total"]) and not scaler:
                     raise MaskletError(f"training diverged at step {step}; another `seed` may not")
-                if not curves:
+                if not writer:
                     continue
-                for name, value in (figures | {"rate": rate * self._rates[0]}).items():
-                    curves.add_scalar(name, value, step)
-                if time.monotonic() - saved > SNAPSHOT_SECONDS:
-                    facts = {"step": step, "scaler": scaler and scaler.state_dict()}
-                    snapshots.save(snapshot, self._task.module, self._plain_optimiser, **facts)
-                    saved = time.monotonic()
-                if step % every == 0 and step < steps:
-                    self._validate(curves, step, steps)
+                for name, value in (metrics | {"rate": rate * self._base_rates[0]}).items():
+                    writer.add_scalar(name, value, step)
+                if time.monotonic() - saved_at > SNAPSHOT_SECONDS:
+                    metadata = {"step": step, "scaler": scaler.state_dict() if scaler else None}
+                    snapshots.save(snapshot, self._task.module, self._plain_optimiser, **metadata)
+                    saved_at = time.monotonic()
+                if step % interval == 0 and step < steps:
+                    self._validate(writer, step, steps)
                 advance(step)
-            return self._validate(curves, steps, steps) if curves else {}
+            return self._validate(writer, steps, steps) if writer else {}
+
+    def _resume(self, snapshot: Path, steps: int) -> int:
+        """Restore the snapshot if there is a usable one, and return the number of steps already done."""
+        if not snapshot.exists():
+            return 0
+        is_main = self._accelerator.is_main_process
+        metadata = snapshots.restore(snapshot, self._task.module, self._plain_optimiser)
+        if metadata is None:
+            if is_main:
+                log.warning("Another version of masklet began this training, so it starts again")
+            return 0
+        if self._accelerator.scaler and metadata["scaler"]:
+            self._accelerator.scaler.load_state_dict(metadata["scaler"])
+        if is_main:
+            log.info("Going on from step %d of %d", metadata["step"], steps)
+        return metadata["step"]
 
     def _step(
-        self, examples: Iterator[tuple[int, Any]], passes: int, done: float, rate: float
+        self, examples: Iterator[tuple[int, Any]], accumulation_steps: int, done: float, rate: float
     ) -> dict[str, float]:
-        for group, full in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * full
+        """Take one optimiser step, and return the mean losses and metrics of its examples."""
+        for group, base_rate in zip(self._optimiser.param_groups, self._base_rates, strict=True):
+            group["lr"] = rate * base_rate
         means: Counter[str] = Counter()
-        for remaining in reversed(range(passes)):
-            number, example = next(examples)
-            torch.manual_seed(self._task.seed * 2**32 + number)
+        for remaining in reversed(range(accumulation_steps)):
+            index, example = next(examples)
+            torch.manual_seed(self._task.seed * 2**32 + index)
             with self._accelerator.no_sync(self._module) if remaining else nullcontext():
-                losses, figures = self._module(*self._on_device(example), done=done)
-                self._accelerator.backward((total := sum(losses.values())) / passes)
-            figures = figures | {f"loss/{name}": loss for name, loss in (losses | {"total": total}).items()}
-            means.update({name: value.item() / passes for name, value in figures.items()})
+                losses, metrics = self._module(*self._on_device(example), done=done)
+                total = sum(losses.values())
+                self._accelerator.backward(total / accumulation_steps)
+            metrics = metrics | {f"loss/{name}": loss for name, loss in (losses | {"total": total}).items()}
+            means.update({name: value.item() / accumulation_steps for name, value in metrics.items()})
         self._optimiser.step()
         self._optimiser.zero_grad()
         return dict(means)
 
     def _examples(self, step: int) -> Iterator[tuple[int, Any]]:
-        """This process's, with their numbers. A GPU needs workers to keep up; a CPU has no core to spare."""
+        """Return this process's examples with their indices, from the given step on."""
         processes = self._accelerator.num_processes
-        first = step * self._passes * processes + self._accelerator.process_index
-        workers = 0 if self._accelerator.device.type == "cpu" else min(os.cpu_count() or 1, self._passes, 8)
+        first = step * self._accumulation_steps * processes + self._accelerator.process_index
+        workers = 0
+        if self._accelerator.device.type != "cpu":  # a GPU needs workers to keep up; a CPU has none to spare
+            workers = min(os.cpu_count() or 1, self._accumulation_steps, 8)
         loader = DataLoader(self._task.examples, None, sampler=count(first, processes), num_workers=workers)
         return zip(count(first, processes), loader)
 
     def _on_device(self, example: Any) -> list[Tensor]:
         return [torch.as_tensor(array, device=self._accelerator.device) for array in example]
 
-    def _agreed(self, value: int) -> int:
-        """The main process's."""
+    def _broadcast(self, value: int) -> int:
+        """Return the main process's value in every process."""
         return int(self._accelerator.gather(torch.tensor([value], device=self._accelerator.device).long())[0])
 
-    def _validate(self, curves: SummaryWriter, step: int, steps: int) -> Mapping[str, float]:
-        figures, images = self._task.validate(str(self._accelerator.device))
-        for name, value in figures.items():
-            curves.add_scalar(f"validation/{name}", value, step)
+    def _validate(self, writer: SummaryWriter, step: int, steps: int) -> Mapping[str, float]:
+        metrics, images = self._task.validate(str(self._accelerator.device))
+        for name, value in metrics.items():
+            writer.add_scalar(f"validation/{name}", value, step)
         for name, image in images.items():
-            curves.add_image(name, image, step, dataformats="HWC")
-        log.info("Step %d of %d: %s", step, steps, ", ".join(f"{k} {v:.1f}" for k, v in figures.items()))
-        return figures
+            writer.add_image(name, image, step, dataformats="HWC")
+        log.info("Step %d of %d: %s", step, steps, ", ".join(f"{k} {v:.1f}" for k, v in metrics.items()))
+        return metrics

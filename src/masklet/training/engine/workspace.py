@@ -1,4 +1,4 @@
-"""A model's folder while it is trained: what may be resumed, kept or replaced, and finishing it."""
+"""A model's folder during training: what may be resumed, kept or replaced, and how the model is saved."""
 
 import json
 import shutil
@@ -15,13 +15,17 @@ from masklet.utils.files import atomic_write
 from masklet.utils.outputs import OutputGuard
 from masklet.utils.parsing import error_context, parse_json
 
-CURVES_SUFFIX = ".masklet"
-"""Ends the names of our TensorBoard files, in a folder that other programs may log to as well."""
+TENSORBOARD_SUFFIX = ".masklet"
+"""The suffix of masklet's TensorBoard files, in a folder that other programs may log to as well."""
 _MODEL_FILES = CONFIG, WEIGHTS, "preprocessor_config.json", "head.safetensors"
 
 
 class Workspace:
-    """`request` is all that the user asked for. The same request resumes; another needs `overwrite`."""
+    """The output folder of a training job.
+
+    A request is a dictionary of all the settings that determine the model. The same request resumes, and
+    another needs `overwrite`. The plan is a file with the request and the steps of the unfinished training.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -43,64 +47,70 @@ class Workspace:
         if any(self._scratch.glob("[!.]*")):
             guard.check_replaceable(self._scratch, own=self._plan.exists())
 
-    def finished(self, request: Mapping[str, Any]) -> bool:
-        """Whether this request has made its model already. Any other model, or other training, is refused.
+    def is_finished(self, request: Mapping[str, Any]) -> bool:
+        """Return whether the folder holds the finished model of this request.
 
-        A part of a request is held against the same part of theirs.
+        Raise `MaskletError` if it holds the model or a snapshot of another. Only the keys that `request` has
+        are compared, so a partial request can be checked early.
         """
         if self._plan.exists() and self.snapshot.exists():
-            self._compare(self._planned()["request"], request, "unfinished training")
-        elif request.items() <= self._planned().get("request", {}).items():
+            self._check_same_request(self._read_plan()["request"], request, "unfinished training")
+        elif request.items() <= self._read_plan().get("request", {}).items():
             return False
         elif (self.folder / CONFIG).exists():
-            self._compare(self.history().get("request", {}), request, "a model")
+            self._check_same_request(self.history().get("request", {}), request, "a model")
             return True
         return False
 
     def begin(self, request: Mapping[str, Any]) -> None:
-        """Clear away any other request's training. A model that is there stays whole until `finish`."""
-        if self._planned().get("request") != request:
+        """Delete the unfinished training of any other request. An existing model stays until `finish`."""
+        if self._read_plan().get("request") != request:
             if self._scratch.exists():
                 self._remove_scratch()
-            for curves in self.logs.glob(f"events.out.tfevents.*{CURVES_SUFFIX}"):
-                curves.unlink()
-            self.plan(request, None)
+            for events in self.logs.glob(f"events.out.tfevents.*{TENSORBOARD_SUFFIX}"):
+                events.unlink()
+            self.write_plan(request, None)
 
     @property
     def steps(self) -> int | None:
-        return self._planned().get("steps")
+        """The planned number of steps, or None if that is not decided yet."""
+        return self._read_plan().get("steps")
 
-    def plan(self, request: Mapping[str, Any], steps: int | None) -> None:
+    def write_plan(self, request: Mapping[str, Any], steps: int | None) -> None:
         with atomic_write(self._plan) as scratch:
             scratch.write_text(json.dumps({"request": request, "steps": steps}), encoding="ascii")
 
     def history(self) -> dict[str, Any]:
-        """What the model's config says of its training. One that masklet didn't train has nothing."""
+        """Return the `training` entry of the model's config, which is empty if masklet didn't train it."""
         with error_context(self.folder / CONFIG):
             return parse_json((self.folder / CONFIG).read_bytes()).get("training", {})
 
     def finish(self, write: Callable[[Path], None]) -> None:
-        """The folder has no config while its weights change, so a mixture never passes for a model."""
+        """Move the files that `write` makes into the folder, and delete the training state.
+
+        The folder has no config while its weights change, so a mixture never passes for a model.
+        """
         try:
-            write(new := Path(tempfile.mkdtemp(dir=self._scratch)))
-        except SafetensorError as error:  # what that library makes of a full disk
+            staging = Path(tempfile.mkdtemp(dir=self._scratch))
+            write(staging)
+        except SafetensorError as error:  # safetensors raises this for a full disk
             raise MaskletError(f"cannot write {self.folder}: {first_line(error)}") from error
         (self.folder / CONFIG).unlink(missing_ok=True)
-        for file in sorted(new.iterdir(), key=lambda file: file.name == CONFIG):
+        for file in sorted(staging.iterdir(), key=lambda file: file.name == CONFIG):
             file.replace(self.folder / file.name)
         self._remove_scratch()
 
     def _remove_scratch(self) -> None:
-        """Delete the plan last, since it is what marks the folder as ours."""
+        """Delete the training state. The plan goes last, since it marks the folder as masklet's."""
         self.snapshot.unlink(missing_ok=True)
         for path in self._scratch.glob("*/"):
             shutil.rmtree(path)
         shutil.rmtree(self._scratch)
 
-    def _planned(self) -> dict[str, Any]:
+    def _read_plan(self) -> dict[str, Any]:
         return json.loads(self._plan.read_bytes()) if self._plan.exists() else {}
 
-    def _compare(self, earlier: Mapping[str, Any], request: Mapping[str, Any], what: str) -> None:
+    def _check_same_request(self, earlier: Mapping[str, Any], request: Mapping[str, Any], what: str) -> None:
         if changed := [name for name, value in request.items() if earlier.get(name) != value]:
             raise MaskletError(
                 f"{self.folder} holds {what} with other settings ({', '.join(changed)}); "

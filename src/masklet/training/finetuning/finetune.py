@@ -1,4 +1,4 @@
-"""`finetune`."""
+"""`finetune`, which adapts one of the default method's networks to annotated footage."""
 
 import logging
 import os
@@ -17,7 +17,12 @@ from masklet.structures.tracks import NO_CLASS
 from masklet.training.data.datasets import DataSet, choose_classes
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.engine.job import Job, Paths, as_paths, check_data
-from masklet.training.finetuning.classes import Outputs, remapped, thinned, with_two_mice
+from masklet.training.finetuning.classes import (
+    DetectorOutputs,
+    disambiguate_mouse,
+    drop_person_only_images,
+    remap_classes,
+)
 from masklet.training.finetuning.sampling import samples_of
 from masklet.utils.files import PathLike
 from masklet.utils.progress import Progress
@@ -25,20 +30,26 @@ from masklet.vocabulary import parse_class_names
 
 log = logging.getLogger(__name__)
 
-_MINUTES = 5
-_LEAST_FRAMES = 8
-_REID_SIZE = 256  # its crops are small, and it reads many frames a step
+_DEFAULT_MINUTES = 5
+_MIN_FRAMES = 8
+_REID_SIZE_PIXELS = 256  # its crops are small, and it reads many frames a step
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """A fine-tuned network. It stands for its folder wherever one is wanted, as in `run(detector=...)`."""
+    """A fine-tuned network. It can be used as the path of its folder, as in `run(detector=...)`.
+
+    Attributes:
+        folder: The checkpoint's folder.
+        steps: The number of steps that it was trained for.
+        before: The base checkpoint's metrics by name, in percent, on frames that were not trained on.
+        after: The same metrics after fine-tuning. If they are worse, keep the base.
+    """
 
     folder: Path
     steps: int
     before: dict[str, float]
     after: dict[str, float]
-    """The same figures, in percent, on frames that it did not learn from."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -66,82 +77,136 @@ def finetune(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Tuned:
-    """Fine-tune the `detector`, the `segmenter` or `reid`. `docs/teaching.md` has the arguments.
+    """Fine-tune the detector, the segmenter or the re-identification network of the default method.
 
-    The same call again resumes a run that was killed, or returns the network if it is finished.
+    The same call again resumes an interrupted run, or returns the network if it is finished.
+
+    Args:
+        stage: `detector`, which gains new classes beside its old ones; `segmenter`, which learns to outline
+            objects as the masks do; or `reid`, which learns to tell individuals apart, and needs video.
+        data: One or more datasets, as for `train`. For the detector, boxes are enough: it also reads COCO
+            without masks, and Open Images' `*-annotations-bbox.csv`.
+        output: The folder for the checkpoint.
+        minutes: How long to train, by default 5.
+        steps: The number of steps, in place of `minutes`.
+        base: The hub name or folder to start from, which may be fine-tuned itself. By default the one that
+            `run` uses.
+        classes: The classes to learn, or the name of a vocabulary. By default all that have objects.
+        rename: New names of classes, by their old ones. Classes that get the same name are merged. A format
+            without classes has `object`.
+        ignore: The classes whose objects are neither object nor background.
+        sparse: The datasets that leave objects unlabelled, so that the detector takes no background from
+            them.
+        weights: Each dataset's share of the examples. By default they are equal.
+        validation: Datasets to score on, and not train on. By default a fifth of each dataset is held out:
+            every fifth video or image, or else the end of each video.
+        footage: More folders in which to look for the annotations' images and videos.
+        whole: Whether to train the backbone too. That needs much more data and time, and the result doesn't
+            run in int8.
+        seed: The seed of the examples, and of any new weights.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        overwrite: Whether to replace a network that masklet trained, or unfinished training with other
+            settings.
+        progress: A function that is called with a stage's name, the work done and the total.
+
+    Returns:
+        The fine-tuned network, with its metrics before and after.
+
+    Raises:
+        MaskletError: If an argument or the data is invalid, there is too little data, or `output` holds a
+            network or training with other settings.
     """
     if stage not in FINETUNABLE:
         raise unknown_name_error("stage", stage, FINETUNABLE)
-    paths, checks, footage, sparse = map(as_paths, (data, validation, footage, sparse))
+    paths, validation_paths, footage, sparse = map(as_paths, (data, validation, footage, sparse))
     check_data(paths, weights)
-    if strays := [path for path in sparse if path.resolve() not in map(Path.resolve, (*paths, *checks))]:
-        raise MaskletError(f"`sparse` names one of the data sets, and {strays[0]} is not among them")
+    if unknown := [
+        path for path in sparse if path.resolve() not in map(Path.resolve, (*paths, *validation_paths))
+    ]:
+        raise MaskletError(f"`sparse` names one of the data sets, and {unknown[0]} is not among them")
     job = Job(output, [base] if base else [], minutes, steps, seed, device, overwrite, progress)
     checkpoint = Checkpoint(os.fspath(base or getattr(Settings, stage)), stage)
 
-    sets = [DataSet.read(path, footage, boxes=stage == "detector") for path in (*paths, *checks)]
-    thin = [path.resolve() in map(Path.resolve, sparse) for path in (*paths, *checks)]
-    sets = [replace(each, sparse=each.is_open_images or said) for each, said in zip(sets, thin, strict=True)]
+    datasets = [_read_dataset(path, footage, sparse, stage) for path in (*paths, *validation_paths)]
     names = parse_class_names(classes)
-    if len(names) == 1 and not rename and all(each.listed == [NO_CLASS] for each in sets[: len(paths)]):
+    has_no_classes = all(dataset.declared_labels == [NO_CLASS] for dataset in datasets[: len(paths)])
+    if len(names) == 1 and not rename and has_no_classes:
         rename = {NO_CLASS: names[0]}
-    sets, outputs = remapped(sets, rename or {}, parse_class_names(ignore)), None
+    datasets = remap_classes(datasets, rename or {}, parse_class_names(ignore))
+    outputs = None
     if stage == "detector":
-        sets, known = with_two_mice(sets, DetectorCard.of(checkpoint).labels)
-        outputs = Outputs.plan(known, sets[: len(paths)], sets[len(paths) :], classes)
-    learned, held_out = sets[: len(paths)], sets[len(paths) :]
-    taught = outputs.taught if outputs else choose_classes(sets, classes)
-    learned = [thinned(each, taught) for each in learned]
+        datasets, known = disambiguate_mouse(datasets, DetectorCard.of(checkpoint).labels)
+        outputs = DetectorOutputs.plan(known, datasets[: len(paths)], datasets[len(paths) :], classes)
+    training_classes = outputs.trained if outputs else choose_classes(datasets, classes)
+    validation_classes = outputs.classes if outputs else training_classes
+    training = [drop_person_only_images(dataset, training_classes) for dataset in datasets[: len(paths)]]
+    held_out = datasets[len(paths) :]
     if not held_out:
-        parts = [each.split(outputs.new if outputs else (), 1 + (stage == "reid")) for each in learned]
-        learned, held_out = [most for most, _ in parts], [fifth for _, fifth in parts]
-    tested = outputs.classes if outputs else taught
-    size, frames = _REID_SIZE if stage == "reid" else PRESETS[Settings.preset].size, job.workspace.frames
-    lessons = [FrameCache(each, taught, size, frames / f"learned-{n}") for n, each in enumerate(learned)]
-    tests = [
-        FrameCache(each, tested, size, frames / f"held-{n}", keep_empty=True)
-        for n, each in enumerate(held_out)
+        min_videos = 2 if stage == "reid" else 1
+        splits = [dataset.split(outputs.new if outputs else (), min_videos) for dataset in training]
+        training = [most for most, _ in splits]
+        held_out = [fifth for _, fifth in splits]
+    size = _REID_SIZE_PIXELS if stage == "reid" else PRESETS[Settings.preset].size
+    training_caches = [
+        FrameCache(dataset, training_classes, size, job.workspace.frames / f"learned-{index}")
+        for index, dataset in enumerate(training)
     ]
+    validation_caches = [
+        FrameCache(dataset, validation_classes, size, job.workspace.frames / f"held-{index}", keep_empty=True)
+        for index, dataset in enumerate(held_out)
+    ]
+    caches = [*training_caches, *validation_caches]
 
     weights = list(weights or [1] * len(paths))
-    marks = [frame_cache.fingerprint() for frame_cache in (*lessons, *tests)]
-    request = {"data": marks, "weights": weights, "classes": taught, "sparse": [each.sparse for each in sets]}
-    if job.ask(stage=stage, base=checkpoint.identity, whole=whole, **request):
+    if job.check_request(
+        stage=stage,
+        base=checkpoint.identity,
+        whole=whole,
+        data=[cache.fingerprint() for cache in caches],
+        weights=weights,
+        classes=training_classes,
+        sparse=[dataset.sparse for dataset in datasets],
+    ):
         log.info("%s is finished already, with these settings", output)
         return _tuned(job)
-    samples, trials = samples_of(lessons), samples_of(tests)
-    if len(samples) < _LEAST_FRAMES or not trials:
+    samples, validation_samples = samples_of(training_caches), samples_of(validation_caches)
+    if len(samples) < _MIN_FRAMES or not validation_samples:
         raise MaskletError(
-            f"too little data: {len(samples)} frames with objects to learn from and {len(trials)} to test "
-            f"on, where it takes {_LEAST_FRAMES} and 1; give more, or some with `validation`"
+            f"too little data: {len(samples)} frames with objects to learn from and "
+            f"{len(validation_samples)} to test on, where it takes {_MIN_FRAMES} and 1; "
+            "give more, or some with `validation`"
         )
 
     checkpoint.fetch()
-    from masklet.training.finetuning import (
-        detector,  # after the hub is silenced
-        reid,
-        segmenter,
-    )
+    # These import transformers, which must wait until the hub's telemetry is switched off.
+    from masklet.training.finetuning import detector, reid, segmenter
     from masklet.training.finetuning.task import FinetuneData, FinetuneTask
 
     torch.manual_seed(seed)
-    finetune_data = FinetuneData(checkpoint, samples, weights, trials, whole, seed)
+    finetune_data = FinetuneData(checkpoint, samples, weights, validation_samples, whole, seed)
     task: FinetuneTask
     if outputs:
-        complete = [outputs.complete(s, taught) for s in learned] + [
-            outputs.complete(s, tested) for s in held_out
-        ]
-        task = detector.DetectorTask(finetune_data, outputs.labels, outputs.columns, np.array(complete))
+        exhaustive = [outputs.exhaustive(dataset, training_classes) for dataset in training]
+        exhaustive += [outputs.exhaustive(dataset, validation_classes) for dataset in held_out]
+        task = detector.DetectorTask(finetune_data, outputs.labels, outputs.columns, np.array(exhaustive))
+    elif stage == "segmenter":
+        task = segmenter.SegmenterTask(finetune_data)
     else:
-        task = (
-            segmenter.SegmenterTask(finetune_data) if stage == "segmenter" else reid.ReidTask(finetune_data)
-        )
-    job.begin([*lessons, *tests])
+        task = reid.ReidTask(finetune_data)
+    job.begin(caches)
     before = task.validate(str(job.accelerator.device), original=True)[0] if job.is_main else {}
-    history = job.run(task, f"the {stage}", _MINUTES) | {"before": before}
-    job.finish(lambda folder: task.save(folder, history | {"body": None if whole else checkpoint.backbone}))
+    history = job.run(task, f"the {stage}", _DEFAULT_MINUTES)
+    history |= {"before": before, "body": None if whole else checkpoint.backbone}
+    job.finish(lambda folder: task.save(folder, history))
     return _tuned(job)
 
 
+def _read_dataset(path: Path, footage: Sequence[Path], sparse: Sequence[Path], stage: str) -> DataSet:
+    """Read a dataset, which is sparse if it is Open Images or one of `sparse`."""
+    dataset = DataSet.read(path, footage, boxes=stage == "detector")
+    return replace(dataset, sparse=dataset.is_open_images or path.resolve() in map(Path.resolve, sparse))
+
+
 def _tuned(job: Job) -> Tuned:
-    return Tuned(job.workspace.folder, *(job.history[name] for name in ("steps", "before", "figures")))
+    history = job.history
+    return Tuned(job.workspace.folder, history["steps"], history["before"], history["figures"])

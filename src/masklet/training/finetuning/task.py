@@ -1,4 +1,4 @@
-"""What the three stages share as tasks for the training loop."""
+"""The base class of the tasks that fine-tune the detector, the segmenter and the ReID network."""
 
 import json
 import shutil
@@ -19,101 +19,112 @@ from masklet.models import Checkpoint
 from masklet.models.modules.pretrained import quiet_transformers
 from masklet.structures.images import RgbImage
 from masklet.trackers.hevis.config import CONFIG
-from masklet.training.engine.trainer import ramp
+from masklet.training.engine.trainer import warm_up_and_decay
 from masklet.training.finetuning.sampling import Sample
 
 Example = Sequence[NDArray[Any]]
-_WARM_UP = 0.05
-_BODY = 0.1  # the learning rate of what is normally frozen, as a share of the rest's
+_WARM_UP_SHARE = 0.05
+_BACKBONE_RATE_SHARE = 0.1  # the backbone's learning rate with `whole`, as a share of the head's
 
 
 @dataclass(frozen=True)
 class FinetuneData:
-    """What a stage is to learn from, and to be measured on."""
+    """The checkpoint to fine-tune, with the frames to train and to validate it on."""
 
     base: Checkpoint
-    learned: Sequence[Sample]
+    training: Sequence[Sample]
     weights: Sequence[float]
     held_out: Sequence[Sample]
     whole: bool
-    """Whether all of the network learns, as in the paper, or only its last part, which a CPU can afford."""
+    """Whether the backbone is trained too, as in the paper, or only the head, which a CPU can afford."""
     seed: int
 
 
 @dataclass(frozen=True)
 class Examples:
-    """A stage's endless data set. Data workers get a pickled copy, so `draw` must not hold the network."""
+    """An endless dataset. Data workers get a pickled copy, so `draw` must not hold the network."""
 
     draw: Callable[[Generator], Example]
     seed: int
 
-    def __getitem__(self, number: int) -> Example:
-        return self.draw(np.random.default_rng([self.seed, number]))
+    def __getitem__(self, index: int) -> Example:
+        return self.draw(np.random.default_rng([self.seed, index]))
 
 
 class _Objective(nn.Module):
     def __init__(self, network: nn.Module, losses: Callable[..., dict[str, Tensor]]) -> None:
         super().__init__()
-        self.network, self._losses = network, losses
+        self.network = network
+        self._losses = losses
 
     def forward(self, *example: Tensor, done: float) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         return self._losses(*example), {}
 
 
 class FinetuneTask(ABC):
-    """A pretrained network that stays in evaluation mode as it learns, so that its norms stay as they are."""
+    """A `Task` for a pretrained network. That stays in evaluation mode, so its norms' statistics are kept."""
 
-    batch, validations = 1, 1
+    batch = 1
+    num_validations = 1
     learning_rate: ClassVar[float]
 
     def __init__(
         self,
         data: FinetuneData,
         network: nn.Module,
-        body: Sequence[nn.Parameter],
+        backbone: Sequence[nn.Parameter],
         draw: Callable[[Generator], Example],
     ) -> None:
-        """`body` are the parameters that learn only if the whole network is to. `draw` makes an example."""
-        self.data, self.seed, self.examples = data, data.seed, Examples(draw, data.seed)
+        """Freeze the `backbone` parameters, unless `data.whole` is set. `draw` makes a random example."""
+        self.data = data
+        self.seed = data.seed
+        self.examples = Examples(draw, data.seed)
         self.module: nn.Module = _Objective(network, self.losses)
-        self._body = set(body)
+        self._backbone = set(backbone)
         for parameter in network.parameters():
-            parameter.requires_grad_(data.whole or parameter not in self._body)
+            parameter.requires_grad_(data.whole or parameter not in self._backbone)
 
     @abstractmethod
     def losses(self, *example: Tensor) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def measure(self, device: str, original: bool) -> dict[str, float]:
-        """On the held-out frames, in percent: as it is now, or (before any step) as the checkpoint is."""
+    def evaluate(self, device: str, original: bool) -> dict[str, float]:
+        """Return the metrics on the held-out frames, in percent.
+
+        With `original`, which is valid only before the first step, they are those of the base checkpoint.
+        """
 
     @abstractmethod
     def write(self, folder: Path) -> None:
-        """As a checkpoint of transformers."""
+        """Save the network as a checkpoint of transformers."""
 
     def optimiser(self) -> Optimizer:
-        learning = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in learning if p not in self._body]},
-            {"params": [p for p in learning if p in self._body], "lr": _BODY * self.learning_rate},
+            {"params": [p for p in trainable if p not in self._backbone]},
+            {
+                "params": [p for p in trainable if p in self._backbone],
+                "lr": _BACKBONE_RATE_SHARE * self.learning_rate,
+            },
         ]
 
         def clip(*_: Any) -> None:
-            nn.utils.clip_grad_norm_(learning, 1.0)
+            nn.utils.clip_grad_norm_(trainable, 1.0)
 
         optimiser = torch.optim.Adam(groups, self.learning_rate, (0.9, 0.99))
         optimiser.register_step_pre_hook(clip)
         return optimiser
 
     def rate(self, done: float) -> float:
-        return ramp(done, _WARM_UP)
+        return warm_up_and_decay(done, _WARM_UP_SHARE)
 
     def validate(self, device: str, original: bool = False) -> tuple[dict[str, float], dict[str, RgbImage]]:
         self.module.to(device)
         with torch.no_grad():
-            return self.measure(device, original), {}
+            return self.evaluate(device, original), {}
 
     def save(self, folder: Path, history: Mapping[str, Any]) -> None:
+        """Write the checkpoint, with the base's preprocessor config, and the history in its config."""
         with quiet_transformers():
             self.write(folder)
         for file in self.data.base.folder.glob("preprocessor_config.json"):
@@ -122,5 +133,5 @@ class FinetuneTask(ABC):
         (folder / CONFIG).write_text(json.dumps(config, indent=1) + "\n", encoding="ascii")
 
 
-def on(device: str, example: Example) -> list[Tensor]:
+def to_tensors(device: str, example: Example) -> list[Tensor]:
     return [torch.tensor(array, device=device) for array in example]

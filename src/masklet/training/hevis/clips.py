@@ -1,4 +1,4 @@
-"""The endless stream of clips that HEVis learns from."""
+"""The endless dataset of augmented clips that HEVis is trained on."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -12,79 +12,79 @@ from masklet.training.data import augmentation
 from masklet.training.data.frame_cache import CachedVideo
 from masklet.training.hevis.recipes import Recipe
 
-_ANYWHERE = 0.25  # the share of clips that needn't show an object, which teach what an empty scene is
+_UNANCHORED_SHARE = 0.25  # of the clips, which needn't show an object and so give examples of empty scenes
 
 
 class Clip(NamedTuple):
+    """One training example."""
+
     images: NDArray[np.uint8]
-    """(T, H, W, 3)."""
+    """RGB of shape (T, H, W, 3)."""
     ids: NDArray[np.int16]
-    """(T, H, W), with its objects numbered from 1."""
+    """(T, H, W): 0 for the background, −1 for an ignore region, and n for the clip's nth object."""
     classes: NDArray[np.int64]
+    """Each object's class index, or −1 if it is unknown."""
 
 
 class Clips:
-    """A clip depends on the seed and its number alone, whichever process asks for it and whenever."""
+    """An endless dataset. A clip depends only on the seed and its index, in any process and at any time.
+
+    Each dataset gets its weight's share of the clips, and its videos share that by their length.
+    """
 
     def __init__(
-        self, sets: Sequence[Sequence[CachedVideo]], weights: Sequence[float], recipe: Recipe, seed: int
+        self, datasets: Sequence[Sequence[CachedVideo]], weights: Sequence[float], recipe: Recipe, seed: int
     ) -> None:
-        self._cached_videos = [cached_video for cached_videos in sets for cached_video in cached_videos]
-        frames = [
-            np.array([cached_video.num_frames for cached_video in cached_videos]) for cached_videos in sets
-        ]
-        self._ends = np.concatenate([w * f / f.sum() for w, f in zip(weights, frames, strict=True)]).cumsum()
+        self._videos = [video for videos in datasets for video in videos]
+        lengths = [np.array([video.num_frames for video in videos]) for videos in datasets]
+        shares = [weight * frames / frames.sum() for weight, frames in zip(weights, lengths, strict=True)]
+        self._cumulative = np.concatenate(shares).cumsum()
         self._recipe = recipe
         self._seed = seed
 
-    def __getitem__(self, number: int) -> Clip:
-        random, recipe = np.random.default_rng([self._seed, number]), self._recipe
-        cached_video = self._cached_videos[
-            np.searchsorted(self._ends, random.uniform(0, self._ends[-1]), "right")
+    def __getitem__(self, index: int) -> Clip:
+        random = np.random.default_rng([self._seed, index])
+        recipe = self._recipe
+        video = self._videos[
+            np.searchsorted(self._cumulative, random.uniform(0, self._cumulative[-1]), "right")
         ]
-        length, classes, read = (
-            recipe.architecture.frames,
-            list(cached_video.classes),
-            cache(cached_video.read),
-        )
-        frames = [read(index) for index in self._frames(random, cached_video)]
-        if cached_video.num_frames == 1:
-            changes = augmentation.animating(random, length, cached_video.shape)
+        classes = list(video.classes)
+        read = cache(video.read)
+        frames = [read(frame) for frame in self._sample_frames(random, video)]
+        if video.num_frames == 1:
+            transforms = augmentation.random_motion(random, len(frames), video.shape)
         else:
-            changes = [augmentation.jittering(random, recipe.jitter)] * length
+            transforms = [augmentation.random_jitter(random, recipe.jitter)] * len(frames)
         frames = [
-            change.apply(frame, cached_video.shape) for change, frame in zip(changes, frames, strict=True)
+            transform.apply(frame, video.shape) for transform, frame in zip(transforms, frames, strict=True)
         ]
-        shown = _objects([ids for _, ids in frames])
-        if cached_video.num_frames > 1 and len(shown) == 1 and random.random() < recipe.paste:
-            classes.append(classes[shown[0] - 1])
-            frames = augmentation.with_copy(random, frames, shown[0], len(classes))
-            shown = np.append(shown, len(classes))
+        visible = _visible_ids([ids for _, ids in frames])
+        if video.num_frames > 1 and len(visible) == 1 and random.random() < recipe.paste:
+            classes.append(classes[visible[0] - 1])
+            frames = augmentation.copy_paste(random, frames, visible[0], len(classes))
+            visible = np.append(visible, len(classes))
         images, ids = map(np.stack, zip(*frames, strict=True))
         if recipe.recolour and random.random() < recipe.recolour:
-            images = augmentation.recoloured(random, images, ids, shown)
+            images = augmentation.recoloured(random, images, ids, visible)
         renumbered = np.zeros(len(classes) + 2, np.int16)
-        renumbered[shown], renumbered[-1] = np.arange(1, len(shown) + 1), -1
-        return Clip(images, renumbered[ids], np.array(classes, np.int64)[shown - 1])
+        renumbered[visible] = np.arange(1, len(visible) + 1)
+        renumbered[-1] = -1
+        return Clip(images, renumbered[ids], np.array(classes, np.int64)[visible - 1])
 
-    def _frames(self, random: Generator, cached_video: CachedVideo) -> list[int]:
-        """Around a frame of some object, so that one that shows briefly is learned as well as the others."""
+    def _sample_frames(self, random: Generator, video: CachedVideo) -> list[int]:
+        """Choose a clip's frames around a random object, so that brief objects are seen as often as any."""
         length = self._recipe.architecture.frames
-        whole = 0, cached_video.num_frames - 1
-        first, last = (
-            cached_video.extents[random.integers(len(cached_video.extents))]
-            if cached_video.extents
-            else whole
-        )
-        if random.random() < _ANYWHERE:
-            first, last = whole
-        span = min(int(random.integers(length, max(self._recipe.span, length) + 1)), cached_video.num_frames)
+        whole_video = 0, video.num_frames - 1
+        first, last = video.extents[random.integers(len(video.extents))] if video.extents else whole_video
+        if random.random() < _UNANCHORED_SHARE:
+            first, last = whole_video
+        span = min(int(random.integers(length, max(self._recipe.span, length) + 1)), video.num_frames)
         offsets = np.linspace(0, span - 1, length).round().astype(int)
-        start = np.clip(
-            random.integers(first, last + 1) - random.choice(offsets), 0, cached_video.num_frames - span
-        )
+        anchor = random.integers(first, last + 1)
+        start = np.clip(anchor - random.choice(offsets), 0, video.num_frames - span)
         return (start + offsets).tolist()
 
 
-def _objects(ids: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
-    return np.flatnonzero(np.bincount(np.ravel(ids) + 1)[2:]) + 1
+def _visible_ids(id_maps: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
+    """Return the ids above 0 that occur in the maps, in order."""
+    return np.flatnonzero(np.bincount(np.ravel(id_maps) + 1)[2:]) + 1

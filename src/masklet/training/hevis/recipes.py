@@ -1,4 +1,4 @@
-"""What is trained, and how."""
+"""The recipes for HEVis: its architecture and its training hyperparameters."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,11 @@ from masklet.trackers.hevis.flows import FlowLayout
 
 @dataclass(frozen=True)
 class Recipe:
-    """By default the paper's (§3.4). What that leaves open is as in STEm-Seg, whose protocol it follows."""
+    """The architecture and the hyperparameters with which `train` trains HEVis.
+
+    The defaults are the paper's (§3.4). What that leaves open is as in STEm-Seg, whose protocol it follows.
+    To change a recipe, use `dataclasses.replace` on one of `RECIPES`.
+    """
 
     name: str = "paper"
     encoder: str = "facebook/detr-resnet-50"
@@ -17,20 +21,21 @@ class Recipe:
     architecture: Architecture = Architecture()  # noqa: RUF009
     flows: FlowLayout | None = FlowLayout()  # noqa: RUF009
     size: int = 352
+    """The short side, in pixels, at which the network sees a frame."""
 
     span: int = 9
-    """A clip's frames are spread evenly over at most this many."""
+    """A clip's frames are spread evenly over at most this many frames of video."""
     jitter: float = 0.0
     """How far a clip of video is moved, zoomed and brightened, as a share. Above 0 it may be mirrored too."""
     paste: float = 1.0
-    """How often a clip with one object gets a copy of it, so that there are two to tell apart."""
+    """The probability that a clip with one object gets a copy of it, so that there are two to tell apart."""
     recolour: float = 0.0
-    """How often a clip's objects get other colours, so that a few of them stand for all of their kind."""
+    """The probability that a clip's objects are recoloured, so that a few stand for all of their class."""
 
     batch: int = 32
-    """Clips a step. They go through the network one at a time, so memory doesn't grow with it."""
+    """The clips in a step. They go through the network one at a time, so memory doesn't grow with it."""
     steps: int | None = 26_000
-    """Unless the user gives steps or minutes. Without it, training takes `DEFAULT_MINUTES`."""
+    """The length of training, unless the user gives steps or minutes. None means `DEFAULT_MINUTES`."""
     flows_first: float = 2 / 26
     """The share of the steps, at the start, in which only the flows learn."""
     optimiser: str = "sgd"
@@ -39,12 +44,14 @@ class Recipe:
     weight_decay: float = 1e-4
 
     overlap: int = 4
+    """How many frames consecutive clips share at inference, under dense sampling."""
     sampling: str = "sparse"
+    """How the model samples clips by default: `dense` or `sparse`."""
     multi_scale: bool = True
-    """These three are how the model is run by default."""
+    """Whether the model runs at three scales by default."""
 
     def to_json(self) -> dict[str, Any]:
-        """Describe it for a model's config, by which the same command knows that it is finished."""
+        """Return the recipe as a model's config stores it, to recognise a finished model by."""
         flows = self.flows and {
             "steps": self.flows.steps,
             "levels": self.flows.levels,

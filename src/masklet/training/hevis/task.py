@@ -19,27 +19,36 @@ from masklet.trackers.hevis.flows import AppearanceFlows
 from masklet.trackers.hevis.graphs import DECODE, ENCODE
 from masklet.trackers.hevis.losses import segmentation_losses
 from masklet.trackers.hevis.network import Network
+from masklet.training.data.datasets import subsample
 from masklet.training.data.frame_cache import CachedVideo
 from masklet.training.engine.muon import MuonAdamW
-from masklet.training.engine.trainer import ramp
+from masklet.training.engine.trainer import warm_up_and_decay
 from masklet.training.hevis.clips import Clips
 from masklet.training.hevis.recipes import Recipe
-from masklet.training.hevis.validation import sample, validate
+from masklet.training.hevis.validation import MAX_VIDEOS, validate
 
-_WARM_UP = 0.03
-_ENCODER, _FLOWS = 0.015, 0.1  # their learning rates under `muon`, as shares of the decoders'
+_WARM_UP_SHARE = 0.03
+# The learning rates under `muon`, as shares of the decoders' rate.
+_BACKBONE_RATE_SHARE = 0.015
+_FLOWS_RATE_SHARE = 0.1
 
 
 def pretrained_network(recipe: Recipe, num_classes: int) -> tuple[Network, Architecture]:
-    """With the ResNet of the recipe's encoder, whose first stage stays frozen as in Mask R-CNN."""
+    """Build a network on the pretrained ResNet of the recipe's encoder, and return it with its architecture.
+
+    The stem and the first stage are frozen, as in Mask R-CNN.
+    """
     checkpoint = Checkpoint(recipe.encoder, "encoder")
     files = sorted(checkpoint.folder.glob("*.safetensors"))
     try:
-        backbone, weights = find_resnet(
-            {k: v for f in files for k, v in safetensors.torch.load_file(f).items()}
-        )
-        network = Network(architecture := replace(recipe.architecture, backbone=backbone), num_classes)
-        (resnet := network.encoder.resnet).load_state_dict(weights)
+        tensors = {
+            name: tensor for file in files for name, tensor in safetensors.torch.load_file(file).items()
+        }
+        backbone, weights = find_resnet(tensors)
+        architecture = replace(recipe.architecture, backbone=backbone)
+        network = Network(architecture, num_classes)
+        resnet = network.encoder.resnet
+        resnet.load_state_dict(weights)
     except (KeyError, RuntimeError, ValueError, safetensors.SafetensorError) as error:
         raise checkpoint.unusable(first_line(error)) from error
     for frozen in (resnet.conv1, resnet.stages[0]):
@@ -48,11 +57,13 @@ def pretrained_network(recipe: Recipe, num_classes: int) -> tuple[Network, Archi
 
 
 class Objective(nn.Module):
-    """Eq. 17, with each β at 1, plus the semantic loss. At first only the flows learn (§3.4)."""
+    """The loss of Eq. 17, with each β at 1, plus the semantic loss. At first only the flows train (§3.4)."""
 
     def __init__(self, network: Network, architecture: Architecture, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.flows, self.flows_first = network, None, 0.0
+        self.network = network
+        self.flows = None
+        self.flows_first = 0.0
         if recipe.flows and architecture.appearance:
             self.flows = AppearanceFlows(architecture.appearance, architecture.backbone, recipe.flows)
             self.flows_first = recipe.flows_first
@@ -60,11 +71,11 @@ class Objective(nn.Module):
     def forward(
         self, images: Tensor, ids: Tensor, classes: Tensor, done: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        learning = done >= self.flows_first
-        with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
+        train_network = done >= self.flows_first
+        with torch.set_grad_enabled(train_network and torch.is_grad_enabled()):
             maps = self.network(images)
         with torch.autocast(images.device.type, enabled=False):
-            losses = segmentation_losses(maps, ids, classes) if learning else {}
+            losses = segmentation_losses(maps, ids, classes) if train_network else {}
         if self.flows:
             losses["flow"] = self.flows(maps.appearance, ids)
         if not len(maps.appearance):
@@ -73,7 +84,9 @@ class Objective(nn.Module):
 
 
 class HevisTask:
-    validations = 4
+    """The `Task` that trains HEVis."""
+
+    num_validations = 4
 
     def __init__(
         self,
@@ -82,47 +95,56 @@ class HevisTask:
         recipe: Recipe,
         clips: Clips,
         seed: int,
-        checks: Sequence[CachedVideo],
-        figure: str,
+        validation_videos: Sequence[CachedVideo],
+        metric: str,
+        split: str,
     ) -> None:
-        """`checks` are the reels to validate on, and `figure` is the name of their score."""
+        """Name the validation score "`metric` on `split`", as in "J&F on held-out clips"."""
         self.module: nn.Module = objective
-        self.examples, self.batch, self.seed = clips, recipe.batch, seed
-        self._objective, self._config, self._recipe = objective, config, recipe
-        self._checks, self._figure = sample(checks), figure
+        self.examples = clips
+        self.batch = recipe.batch
+        self.seed = seed
+        self._objective = objective
+        self._config = config
+        self._recipe = recipe
+        self._validation_videos = subsample(validation_videos, MAX_VIDEOS)
+        self._metric = metric
+        self._split = split
 
     def optimiser(self) -> Optimizer:
         recipe, network, flows = self._recipe, self._objective.network, self._objective.flows
         if recipe.optimiser == "sgd":
-            learned = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-            return torch.optim.SGD(learned, recipe.rate, momentum=0.9, weight_decay=recipe.weight_decay)
-        own = {name: p for name, p in network.named_parameters() if not name.startswith("encoder.resnet")}
-        hidden = {name for name, p in own.items() if p.ndim > 1 and "head" not in name}
+            trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+            return torch.optim.SGD(trainable, recipe.rate, momentum=0.9, weight_decay=recipe.weight_decay)
+        outside_backbone = {
+            name: p for name, p in network.named_parameters() if not name.startswith("encoder.resnet")
+        }
+        hidden = {name for name, p in outside_backbone.items() if p.ndim > 1 and "head" not in name}
         groups: list[dict[str, Any]] = [
-            {"params": [p for name, p in own.items() if name in hidden], "muon": True},
-            {"params": [p for name, p in own.items() if name not in hidden]},
+            {"params": [p for name, p in outside_backbone.items() if name in hidden], "muon": True},
+            {"params": [p for name, p in outside_backbone.items() if name not in hidden]},
             {
                 "params": [p for p in network.encoder.resnet.parameters() if p.requires_grad],
-                "lr": _ENCODER * recipe.rate,
+                "lr": _BACKBONE_RATE_SHARE * recipe.rate,
             },
-            {"params": list(flows.parameters()) if flows else [], "lr": _FLOWS * recipe.rate},
+            {"params": list(flows.parameters()) if flows else [], "lr": _FLOWS_RATE_SHARE * recipe.rate},
         ]
         # With a GPU's fp16, a fused step would be handed gradients that overflowed.
         fused = next(network.parameters()).is_cpu
         return MuonAdamW(groups, recipe.rate, (0.9, 0.99), weight_decay=recipe.weight_decay, fused=fused)
 
     def rate(self, done: float) -> float:
-        first = self._objective.flows_first
-        joint = max(done - first, 0) / (1 - first)
+        flows_first = self._objective.flows_first
+        joint_done = max(done - flows_first, 0) / (1 - flows_first)
         if self._recipe.optimiser == "sgd":
-            return 0.01**joint
-        return 1.0 if done < first else ramp(joint, _WARM_UP)
+            return 0.01**joint_done
+        return 1.0 if done < flows_first else warm_up_and_decay(joint_done, _WARM_UP_SHARE)
 
     def validate(self, device: str) -> tuple[dict[str, float], dict[str, RgbImage]]:
         network = self._objective.network
         graphs = torch_graph(network, ENCODE, device), torch_graph(network, DECODE, device)
-        method = HevisTracker(replace(self._config, multi_scale=False), lambda _: graphs, "in training")
-        figure, shown = validate(method, self._checks)
-        del self._checks[len(shown) :]  # so that the next figure is of the same ones
-        name = self._figure.partition(" on ")[2]
-        return {self._figure: figure}, {f"{name}/{n}": image for n, image in enumerate(shown, 1)}
+        tracker = HevisTracker(replace(self._config, multi_scale=False), lambda _: graphs, "in training")
+        jf, images = validate(tracker, self._validation_videos)
+        del self._validation_videos[len(images) :]  # so that the next score is of the same videos
+        named_images = {f"{self._split}/{n}": image for n, image in enumerate(images, 1)}
+        return {f"{self._metric} on {self._split}": jf}, named_images

@@ -1,4 +1,4 @@
-"""`train`."""
+"""`train`, which trains HEVis on annotated footage."""
 
 import logging
 from collections.abc import Sequence
@@ -26,13 +26,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Trained:
-    """A finished model. It stands for its folder wherever a path is wanted, as in `run(model=...)`."""
+    """A trained HEVis model. It can be used as the path of its folder, as in `run(model=...)`.
+
+    Attributes:
+        folder: The model's folder.
+        classes: The classes that it predicts.
+        steps: The number of steps that it was trained for.
+        figures: The scores of the last validation by name, in percent.
+    """
 
     folder: Path
     classes: tuple[str, ...]
     steps: int
     figures: dict[str, float]
-    """Those of the last validation."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -57,57 +63,85 @@ def train(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Trained:
-    """Train HEVis on annotations in any format that `load_all` reads. `docs/training.md` has the arguments.
+    """Train a HEVis model on annotated videos or images.
 
-    The same call again resumes a run that was killed, or returns the model if it is finished.
+    Every frame counts as fully annotated: what has no mask is background, except for crowds and ignore
+    regions. The same call again resumes an interrupted run, or returns the model if it is finished.
+
+    Args:
+        data: One or more datasets, each a result of `run` or in any format that masklet reads.
+        output: The folder for the model.
+        minutes: How long to train. It is turned into steps once, by timing a few. Reading the data comes
+            on top.
+        steps: The number of steps, in place of `minutes`. With neither, the recipe decides.
+        recipe: `small`, `paper`, or a changed copy of one of `masklet.training.RECIPES`. By default `small`
+            on a CPU, and `paper` otherwise.
+        classes: The classes to learn, or the name of a vocabulary such as `ytvis2019`. Other objects count
+            as background. By default all that the datasets have objects of.
+        weights: Each dataset's share of the clips. By default in proportion to its frames.
+        validation: Datasets to score on, and not train on. Without any, training clips are scored.
+        footage: More folders in which to look for the annotations' images and videos.
+        encoder: A hub name or a folder whose safetensors hold a ResNet. By default the recipe's.
+        size: The short side, in pixels, at which the network sees a frame. By default the recipe's.
+        seed: The seed of the initial weights and of the clips.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        overwrite: Whether to replace a model that masklet trained, or unfinished training with other
+            settings. The old model stays whole until the new one is finished.
+        progress: A function that is called with a stage's name, the work done and the total.
+
+    Returns:
+        The trained model.
+
+    Raises:
+        MaskletError: If an argument or the data is invalid, `output` holds a model or training with other
+            settings, or training diverges.
     """
-    paths, checks, footage = map(as_paths, (data, validation, footage))
+    paths, validation_paths, footage = map(as_paths, (data, validation, footage))
     check_data(paths, weights)
     check_size(size)
-    encoder = encoder or (recipe.encoder if isinstance(recipe, Recipe) else None)
+    if not encoder and isinstance(recipe, Recipe):
+        encoder = recipe.encoder
     job = Job(output, [encoder] if encoder else [], minutes, steps, seed, device, overwrite, progress)
-    recipe = _recipe(recipe or ("small" if job.accelerator.device.type == "cpu" else "paper"))
+    recipe = _find_recipe(recipe or ("small" if job.accelerator.device.type == "cpu" else "paper"))
     recipe = replace(recipe, encoder=encoder or recipe.encoder, size=size or recipe.size)
-    sets = [DataSet.read(path, footage) for path in (*paths, *checks)]
-    names = choose_classes(sets[: len(paths)], classes)
-    frame_caches = [
-        FrameCache(each, names, recipe.size, job.workspace.frames / str(n)) for n, each in enumerate(sets)
+    datasets = [DataSet.read(path, footage) for path in (*paths, *validation_paths)]
+    names = choose_classes(datasets[: len(paths)], classes)
+    caches = [
+        FrameCache(dataset, names, recipe.size, job.workspace.frames / str(index))
+        for index, dataset in enumerate(datasets)
     ]
-    learned, held_out = frame_caches[: len(paths)], frame_caches[len(paths) :]
-    return teach(
-        job, recipe, names, learned, weights or [frame_cache.num_frames for frame_cache in learned], held_out
+    training, held_out = caches[: len(paths)], caches[len(paths) :]
+    return train_hevis(
+        job, recipe, names, training, weights or [cache.num_frames for cache in training], held_out
     )
 
 
-def teach(
+def train_hevis(
     job: Job,
     recipe: Recipe,
     classes: tuple[str, ...],
-    learned: Sequence[FrameCache],
+    training: Sequence[FrameCache],
     weights: Sequence[float],
     held_out: Sequence[FrameCache],
-    measure: str = "J&F",
+    metric: str = "J&F",
 ) -> Trained:
-    """`measure` is what the validation's figure is called."""
-    frame_caches, folder = [*learned, *held_out], job.workspace.folder
-    marks = [frame_cache.fingerprint() for frame_cache in frame_caches]
-    if job.ask(data=marks, weights=weights, classes=classes, recipe=recipe.to_json()):
-        log.info("%s is finished already, with these settings", folder)
+    """Train on frame caches, unless the model is finished. `metric` is the validation score's name."""
+    caches = [*training, *held_out]
+    fingerprints = [cache.fingerprint() for cache in caches]
+    if job.check_request(data=fingerprints, weights=weights, classes=classes, recipe=recipe.to_json()):
+        log.info("%s is finished already, with these settings", job.workspace.folder)
     else:
         torch.manual_seed(job.seed)
         network, architecture = pretrained_network(recipe, len(classes))
-        job.begin(frame_caches)
+        job.begin(caches)
         config = Config(
             classes, architecture, recipe.size, recipe.overlap, recipe.sampling, recipe.multi_scale, {}
         )
-        clips = Clips([frame_cache.cached_videos for frame_cache in learned], weights, recipe, job.seed)
-        checks = [
-            cached_video for frame_cache in held_out or learned for cached_video in frame_cache.cached_videos
-        ]
-        figure = f"{measure} on {'held-out' if held_out else 'training'} clips"
-        task = HevisTask(
-            Objective(network, architecture, recipe), config, recipe, clips, job.seed, checks, figure
-        )
+        clips = Clips([cache.cached_videos for cache in training], weights, recipe, job.seed)
+        validation_videos = [video for cache in held_out or training for video in cache.cached_videos]
+        split = "held-out clips" if held_out else "training clips"
+        objective = Objective(network, architecture, recipe)
+        task = HevisTask(objective, config, recipe, clips, job.seed, validation_videos, metric, split)
         history = job.run(task, f"the {recipe.name} recipe", DEFAULT_MINUTES, recipe.steps)
 
         def write(folder: Path) -> None:
@@ -115,10 +149,10 @@ def teach(
             replace(config, training=history).write(folder)
 
         job.finish(write)
-    return Trained(folder, classes, job.history["steps"], job.history["figures"])
+    return Trained(job.workspace.folder, classes, job.history["steps"], job.history["figures"])
 
 
-def _recipe(recipe: str | Recipe) -> Recipe:
+def _find_recipe(recipe: str | Recipe) -> Recipe:
     if isinstance(recipe, str) and recipe not in RECIPES:
         raise unknown_name_error("recipe", recipe, RECIPES)
     return RECIPES[recipe] if isinstance(recipe, str) else recipe
