@@ -10,11 +10,11 @@ import numpy as np
 import masklet
 from benchmarks import common
 from masklet.models import ImageNetClassifier, ReidEmbedder, Sam2, TransformersDetector
+from masklet.models.candidates import mask_boxes
 from masklet.settings import PRESETS
 from masklet.structures.arrays import FloatArray
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
-from masklet.trackers.staged.proposals import mask_boxes
 from masklet.video import read_frames
 
 REPEATS = 5

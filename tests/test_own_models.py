@@ -1,5 +1,7 @@
 """A pipeline with the user's own models and tracker, and with settings that belong to one video."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,45 @@ def test_a_tracklet_with_no_detection_is_dropped():
             return Observation(frame.index, super().observe(frame).mask, 0.9, masklet.Origin.PROPAGATED)
 
     assert not toys.run(FRAMES, tracker=Unsure(), min_confidence=0)
+
+
+def test_numpys_numbers_serve_as_ids_and_the_state_is_as_a_resumed_run_sees_it():
+    class Numpy(RedTracker):
+        def track(self, window, state, advance):
+            assert state in (None, {"3": [1, 2]})
+            seen = [replace(self.observe(frame), frame=np.int32(frame.index)) for frame in window.frames]
+            return {np.int64(7): seen}, {3: (1, 2)}
+
+    assert [track.num_frames for track in toys.run(FRAMES[:1] * 60, tracker=Numpy())] == [60]
+
+
+def test_a_detection_without_class_scores_or_a_state_that_cannot_be_stored_is_refused():
+    class Classless(RedTracker):
+        def observe(self, frame):
+            return replace(super().observe(frame), class_scores=None)
+
+    class Stateful(RedTracker):
+        def track(self, window, state, advance):
+            return {}, {"box": np.zeros(4)}
+
+    for tracker, cause in ((Classless(), "class_scores"), (Stateful(), "JSON's types")):
+        with pytest.raises(MaskletError, match=cause):
+            toys.run(FRAMES, tracker=tracker)
+
+
+def test_a_detector_of_dogs_is_never_made_to_say_cat():
+    class Tabby(toys.Classifier):
+        def __call__(self, image, mask):
+            return np.eye(1000, dtype=np.float32)[281]
+
+    detector = toys.FixedDetector(Detections(BOX, [0.9], [[0.9]]))
+    detector.labels = {0: "dog"}
+    with pytest.raises(MaskletError, match="a list of names"):
+        toys.run(FRAMES, detector=detector)
+    detector.labels = ["dog"]
+    assert [track.label for track in toys.run(FRAMES[:1] * 3, detector=detector, classifier=Tabby())] == [
+        "dog"
+    ]
 
 
 def test_a_tracker_that_breaks_its_contract_is_refused():

@@ -32,7 +32,9 @@ def link_and_label(
         detected = features.detector_scores / features.num_detected
         classified = features.classifier_scores / max(features.num_classified, 1)
         fused = vocabulary.fuse(detected, classified, classifier_weight if features.num_classified else 0)
-        confidence = features.confidence / features.num_detected * vocabulary.membership(detected, classified)
+        confidence = (
+            features.confidence_sum / features.num_detected * vocabulary.membership(detected, classified)
+        )
         return dict(zip(vocabulary.classes, fused.tolist(), strict=True)), confidence
 
     def is_kept(chain: Chain) -> bool:
@@ -53,6 +55,7 @@ def link_and_label(
         scores, confidence = classify(features)
         label = max((name for name in scores if name in classes), key=scores.__getitem__)
         scores = {name: round(score, 7) for name, score in scores.items()}
+        # These extents serve a stream. The store counts its own, since corrections change them.
         weighted = length_weighted_scores(scores, features.num_frames / num_frames)
         first, last = presences[0].first_frame, presences[-1].last_frame
         tracks.append(Track(id, label, confidence, first, last, features.num_frames, scores, weighted))

@@ -69,7 +69,7 @@ class FeatureExtractor:
             num_frames=len(piece),
             num_detected=len(detections),
             num_classified=len(classifiable),
-            confidence=sum(observation.score for observation in detections),
+            confidence_sum=sum(observation.score for observation in detections),
             detector_scores=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
             classifier_scores=self.vocabulary.from_imagenet(imagenet_scores),
             embedding=weighted_sum(self.embedder, self.embed_every),

@@ -41,7 +41,7 @@ class TrackletFeatures:
     num_frames: int
     num_detected: int
     num_classified: int
-    confidence: float
+    confidence_sum: float
     """The detection score, summed over the detected frames."""
     detector_scores: FloatArray
     """The score of each of the tracker's labels, summed over the detected frames."""
@@ -75,7 +75,7 @@ class TrackletFeatures:
             "num_frames": self.num_frames,
             "num_detected": self.num_detected,
             "num_classified": self.num_classified,
-            "confidence": self.confidence,
+            "confidence": self.confidence_sum,
             "detected": self.detector_scores,
             "classified": self.classifier_scores,
             "appearance": self.embedding,
@@ -93,7 +93,7 @@ class TrackletFeatures:
             num_frames=fields["num_frames"].item(),
             num_detected=fields["num_detected"].item(),
             num_classified=fields["num_classified"].item(),
-            confidence=fields["confidence"].item(),
+            confidence_sum=fields["confidence"].item(),
             detector_scores=fields["detected"],
             classifier_scores=fields["classified"],
             embedding=fields["appearance"],

@@ -103,7 +103,7 @@ def _admit(presences: Sequence[Presence], max_objects: int) -> list[Presence]:
 
     def saliency(presence: Presence) -> float:
         features = presence.chain.features
-        return features.num_frames * features.confidence / features.num_detected
+        return features.num_frames * features.confidence_sum / features.num_detected
 
     present = np.zeros(max(presence.last_frame for presence in presences) + 1, int)
     admitted = []

@@ -86,14 +86,14 @@ class LinkScorer:
         self._class_vectors = np.array(
             [histogram_vector(features.detector_scores) for features in all_features]
         )
-        self._embeddings = np.array([appearance_vector(features) for features in all_features])
+        self._appearances = np.array([appearance_vector(features) for features in all_features])
         self._distractor_similarity = self._max_distractor_similarity()
 
     def similarity(self, earlier: int, later: int) -> float | None:
         """Return the cosine similarity of two tracklets, or None if they are too far apart in time."""
         if self._starts.time[later] - self._stops.time[earlier] > self._remember:
             return None
-        return float(self._embeddings[earlier] @ self._embeddings[later])
+        return float(self._appearances[earlier] @ self._appearances[later])
 
     def strengths(self, later: int, nearby_only: bool) -> dict[int, float]:
         """Return the earlier tracklets that `later` may follow, each with a link strength in (0, 1]."""
@@ -106,7 +106,7 @@ class LinkScorer:
         class_mismatch = 1 - self._class_vectors[earlier] @ self._class_vectors[later]
         thresholds = self._thresholds(earlier, later, nearby_only) + _CLASS_MISMATCH_PENALTY * class_mismatch
         earlier, thresholds = earlier[thresholds < 1], thresholds[thresholds < 1]
-        strengths = (self._embeddings[earlier] @ self._embeddings[later] - thresholds) / (1 - thresholds)
+        strengths = (self._appearances[earlier] @ self._appearances[later] - thresholds) / (1 - thresholds)
         return {int(i): min(float(s), 1) for i, s in zip(earlier, strengths, strict=True) if s > 0}
 
     def _thresholds(self, earlier: _Indices, later: int, nearby_only: bool) -> _Floats:
@@ -152,7 +152,7 @@ class LinkScorer:
         A distractor is a tracklet that is in view at the same time, and so is another object.
         """
         starts, stops = self._starts, self._stops
-        highest = np.zeros(len(self._embeddings))
+        highest = np.zeros(len(self._appearances))
         present = np.empty(0, np.intp)
         for index, start in enumerate(starts.time):
             present = present[stops.time[present] >= start]
@@ -160,7 +160,7 @@ class LinkScorer:
             distance = np.linalg.norm(stops.centre[present] - starts.centre[index], axis=1)
             apart = distance > 2 * starts.size[index]
             distractors = present[lasting | (apart & (stops.time[present] - start <= _HANDOVER_SECONDS))]
-            similarity = self._embeddings[distractors] @ self._embeddings[index]
+            similarity = self._appearances[distractors] @ self._appearances[index]
             highest[distractors] = np.maximum(highest[distractors], similarity)
             highest[index] = similarity.max(initial=0)
             present = np.append(present, index)

@@ -55,4 +55,7 @@ def check_members(instance: Instance, role: str, *members: str) -> Instance:
                 f"`{role}` takes an object with the members {', '.join(['identity', *members])}, "
                 f"and this {type(instance).__name__} has no {member}"
             )
+    labels = getattr(instance, "labels", []) if "labels" in members else []
+    if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
+        raise MaskletError(f"the labels of `{role}` must be a list of names, not {labels!r:.60}")
     return instance

@@ -27,10 +27,10 @@ _STREAMED_WINDOW_FRAMES = 12  # for a caller's own frames, which don't say when 
 
 
 def process_video(
-    session: RunSession, stages: Stages, progress: Progress | None = None, endless: bool = False
+    session: RunSession, stages: Stages, progress: Progress | None = None, stop_is_end: bool = False
 ) -> Generator[Window]:
     """Decode, window, track, describe, store and link a video. Yield each window once it is stored."""
-    with session.salvaging(stages.link, endless):
+    with session.salvaging(stages.link, stop_is_end):
         frames = stages.decode(session, progress)
         state = session.store.meta.get("state")
         advance = frame_counter(progress, "tracking", session.video.num_frames_hint, session.frames_done)
@@ -152,7 +152,8 @@ class Pipeline:
             )
             linker = ProvisionalLinker(stages, settings.remember)
             try:
-                with closing(process_video(session, stages, endless=not video.live_source)) as windows:
+                # Only a live source can tell that it has more. Any other ends where the caller stops.
+                with closing(process_video(session, stages, stop_is_end=not video.live_source)) as windows:
                     for window in windows:
                         yield from linker.frames(window, session.store, video.name)
             finally:

@@ -56,7 +56,7 @@ class RunSession:
         self._store: Store | None = None
         self._lock = ExitStack()
         self._damage: list[str] = []
-        self._is_live = False
+        self._reached_live_edge = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -120,8 +120,8 @@ class RunSession:
     def store_window(
         self, window: Window, tracklets: Tracklets, features: Mapping[int, bytes], state: TrackerState
     ) -> None:
-        self._is_live = self._is_live or window.frames[-1].latest
-        self.store.add_window(window, tracklets, features, state=state, live=self._is_live)
+        self._reached_live_edge = self._reached_live_edge or window.frames[-1].latest
+        self.store.add_window(window, tracklets, features, state=state, live=self._reached_live_edge)
 
     def finish(self, tracks: list[Track], spans: list[Span]) -> None:
         """Store the tracks, which completes the result."""
@@ -131,10 +131,11 @@ class RunSession:
             log.warning("%s: skipped %d of %d frames, to keep up", self.video.name, skipped, total)
 
     @contextmanager
-    def salvaging(self, link: Linker, endless: bool) -> Iterator[None]:
+    def salvaging(self, link: Linker, stop_is_end: bool) -> Iterator[None]:
         """Finish a source that can't be read again with what is stored, however the block stops.
 
-        To stop a live or an `endless` source is to end it. Any other stop is noted as damage.
+        A stop is the source's proper end if `stop_is_end`, or once a live source has caught up with the
+        present. After any other, the result is marked as incomplete.
         """
         if self.video.live_source and self.folder:
             self._finish_killed_runs(link, self.folder.parent)
@@ -143,7 +144,7 @@ class RunSession:
         except BaseException as error:
             if not self.video.repeatable and self.frames_done:
                 was_stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
-                if not (was_stopped and (endless or self._is_live)):
+                if not (was_stopped and (stop_is_end or self._reached_live_edge)):
                     self._damage.append(_cut_short(self.store))
                 with suppress(MaskletError):  # the first error is the one to tell
                     self.finish(*link(self.store))

@@ -1,8 +1,10 @@
 """The stages of a run that depend on its tracker: decoding, tracking, describing and linking."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
+from masklet.errors import MaskletError
 from masklet.linking import TrackletFeatures
 from masklet.linking.building import link_and_label
 from masklet.linking.feature_extractor import FeatureExtractor
@@ -12,13 +14,13 @@ from masklet.store import Store
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.tracklets import TrackerState, Tracklets
-from masklet.structures.tracks import Track
+from masklet.structures.tracks import Origin, Track
 from masklet.trackers.protocol import Tracker, check_tracklets
 from masklet.utils.progress import Progress
 
 
 class Stages:
-    """Runs a tracker on windows of at most `window_frames`. As it stands, it makes no tracks of the masks."""
+    """Runs a tracker on windows of at most `window_frames`, for its masks alone. Subclasses add linking."""
 
     def __init__(self, tracker: Tracker, classes: Sequence[str], window_frames: int) -> None:
         self.tracker = tracker
@@ -35,10 +37,14 @@ class Stages:
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
     ) -> tuple[Tracklets, TrackerState]:
-        """Run the tracker on a window, and check what it returns."""
+        """Run the tracker on a window, and return its output checked, and as a resumed run would read it."""
         tracklets, state = self.tracker.track(window, state, advance)
         check_tracklets(tracklets, window, len(self.tracker.labels))
-        return tracklets, state
+        try:
+            state = json.loads(json.dumps(state))
+        except (TypeError, ValueError) as error:
+            raise MaskletError(f"a tracker's state must be of JSON's types: {error}") from error
+        return {int(id): observations for id, observations in tracklets.items()}, state
 
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
         """Return the serialized features of the window's tracklets, from their first frames up to here."""
@@ -68,6 +74,8 @@ class LinkingStages(Stages):
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
         serialized = {}
         for id, observations in tracklets.items():
+            if any(each.origin is Origin.DETECTED and each.class_scores is None for each in observations):
+                raise MaskletError(f"tracklet {id} needs `Observation.class_scores` wherever it was detected")
             features = self._extractor(window, observations, len(self.tracker.labels))
             if earlier := store.features(id):
                 features = TrackletFeatures.from_bytes(earlier) + features

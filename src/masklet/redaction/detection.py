@@ -8,12 +8,11 @@ from masklet.errors import MaskletError
 from masklet.models.protocols import Detector, Segmenter, batch_size_of, detect
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import repeated_boxes
-from masklet.structures.detections import Detections
+from masklet.structures.detections import STRONG, Detections
 from masklet.structures.frames import Window
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
-from masklet.trackers.staged.proposals import STRONG
 
 _MIN_SCORE = 0.05  # the least probability of the classes that counts
 _SMALL = 0.12  # of the frame's short side: the segmenter's outline of less is not to be trusted

@@ -230,7 +230,7 @@ class Store:
         """Insert masks at the video's own size, though the tracker saw it stretched to square pixels."""
         rows = sorted(
             (
-                observation.frame,
+                int(observation.frame),  # SQLite would store one of NumPy's numbers as bytes
                 tracklet,
                 mask.encode().counts,
                 float(observation.score),

@@ -70,7 +70,7 @@ class Correction(NamedTuple):
 class TrackTable:
     """Holds each track and its spans in time order, by id, and applies corrections to them.
 
-    `shown` returns the frames of a span that have a mask. `numbers` has each frame's number in the source,
+    `frames_with_mask` returns those of a span. `numbers` has each frame's number in the source,
     for messages.
     """
 
@@ -78,7 +78,7 @@ class TrackTable:
         self,
         tracks: Iterable[Track],
         spans: Iterable[Span],
-        shown: Callable[[Span], Sequence[int]],
+        frames_with_mask: Callable[[Span], Sequence[int]],
         numbers: Sequence[int],
     ) -> None:
         self.tracks = {track.id: track for track in tracks}
@@ -88,7 +88,7 @@ class TrackTable:
                 self.spans[span.track].append(span)
         self.next_id = max(self.tracks, default=0) + 1
         self.corrections: list[Correction] = []
-        self._frames_with_mask = shown
+        self._frames_with_mask = frames_with_mask
         self._frame_numbers = numbers
 
     def apply(self, correction: Correction) -> None:

@@ -92,3 +92,7 @@ def _as_mask(mask: Mask | NDArray[Any]) -> Mask:
     if not isinstance(mask, Mask) and np.ndim(mask) != 2:
         raise MaskletError(f"a mask needs the shape (height, width), not {np.shape(mask)}")
     return mask if isinstance(mask, Mask) else Mask.from_array(mask)
+
+
+STRONG = 0.5
+"""A detection this confident may start a tracklet."""

@@ -19,7 +19,7 @@ class Observation:
     """The confidence in [0, 1] that it is an object."""
     origin: Origin = Origin.DETECTED
     class_scores: FloatArray | None = None
-    """For a detection, the probability of each of the tracker's labels. A tracklet with none is dropped."""
+    """The probability of each of the tracker's labels, which only a detection has and needs."""
 
 
 Tracklets = dict[int, list[Observation]]

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from masklet.errors import MaskletError
 from masklet.models import MaskCandidate, MaskLogits, VideoEmbedding, VideoSegmenter
+from masklet.models.candidates import MIN_AREA, score_candidates
 from masklet.ops.colour import colour_histograms, histogram_vector
 from masklet.settings import BoxPrompt
 from masklet.structures.arrays import FloatArray
@@ -16,7 +17,6 @@ from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin
-from masklet.trackers.staged.proposals import MIN_AREA, score_candidates
 
 DUPLICATE_IOU = 0.6
 """The IoU from which two masks are of one object."""

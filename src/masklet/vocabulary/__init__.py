@@ -88,6 +88,10 @@ class Vocabulary:
         for meaning, indices in IMAGENET.items():
             if (column := self._column(meaning)) is not None:
                 self._imagenet[list(indices), column] = 1
+        if name is None and not own:  # a detector of some of COCO's classes is given no others
+            self._imagenet *= np.isin(
+                range(len(self.classes)), [self._columns.get(each, -1) for each in labels]
+            )
         self._classifiable = self._imagenet.sum(0) > 0
 
         # For each label: the classes that it may stand for, their priors, and the prior that it is none.

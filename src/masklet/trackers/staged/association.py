@@ -7,25 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from masklet.models import ImageEmbedding, Segmenter
+from masklet.models.candidates import MIN_AREA, mask_boxes
 from masklet.structures.boxes import box_ious
-from masklet.structures.detections import Detections
+from masklet.structures.detections import STRONG, Detections
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation, Tracklets
 from masklet.structures.tracks import Origin
 from masklet.trackers.staged.matching import SMALL, ActiveTrack, hungarian_match, leaps
 from masklet.trackers.staged.motion import WindowMotion
-from masklet.trackers.staged.proposals import (
-    MIN_AREA,
-    STRONG,
-    SURE,
-    Proposal,
-    choose_boxes,
-    mask_boxes,
-    propose,
-    same_kind,
-    segment,
-)
+from masklet.trackers.staged.proposals import SURE, Proposal, choose_boxes, propose, same_kind, segment
 
 _ESTABLISHED = 5  # the credit that it takes to claim pixels back from another's mask
 

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, Future
 
 import numpy as np
 
+from masklet.models.candidates import mask_boxes
 from masklet.models.protocols import Detector, batch_size_of, detect
 from masklet.settings import Preset
 from masklet.structures.arrays import FloatArray
@@ -13,7 +14,7 @@ from masklet.structures.detections import Detections
 from masklet.structures.masks import Mask
 from masklet.trackers.staged.matching import ActiveTrack
 from masklet.trackers.staged.motion import WindowMotion
-from masklet.trackers.staged.proposals import SURE, WEAK, main_boxes, mask_boxes
+from masklet.trackers.staged.proposals import SURE, WEAK, main_boxes
 
 _SAME_PLACE = 0.4  # box IoU
 _SURPRISING = 0.25  # share of a box

@@ -11,18 +11,11 @@ from masklet.models import ImageEmbedding
 from masklet.ops.colour import colour_histograms, histogram_vector
 from masklet.ops.optical_flow import Flow
 from masklet.structures.arrays import FloatArray
+from masklet.structures.detections import STRONG
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask, Rle
-from masklet.trackers.staged.proposals import (
-    STRONG,
-    SURE,
-    Proposal,
-    main_boxes,
-    remainder,
-    same_kind,
-    segment,
-)
+from masklet.trackers.staged.proposals import SURE, Proposal, main_boxes, remainder, same_kind, segment
 
 MIN_OVERLAP = 0.05
 """UnOVOST's least warped IoU for a link between frames."""

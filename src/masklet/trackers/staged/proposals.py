@@ -7,19 +7,17 @@ import numpy as np
 
 from masklet.errors import MaskletError
 from masklet.models import ImageEmbedding, MaskCandidate
+from masklet.models.candidates import MIN_AREA, mask_boxes, score_candidates
 from masklet.settings import MAX_IN_FRAME
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import box_ious, repeated_boxes
-from masklet.structures.detections import Detections
+from masklet.structures.detections import STRONG, Detections
 from masklet.structures.masks import Mask
 
 SURE = 0.8
 """A detection this confident is worth more keyframes."""
-STRONG = 0.5
-"""A detection this confident may start a tracklet."""
 WEAK = 0.06
 """One this confident may only continue a tracklet."""
-MIN_AREA = 16
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,6 @@ class Proposal:
 def same_kind(scores: FloatArray, others: FloatArray) -> bool:
     """Whether the detector takes two things for the same class, more or less."""
     return bool(np.minimum(scores / scores.sum(), others / others.sum()).sum() > 0.25)
-
-
-def mask_boxes(masks: Sequence[Mask]) -> FloatArray:
-    return np.array([mask.box for mask in masks], np.float32).reshape(-1, 4)
 
 
 def main_boxes(masks: Sequence[Mask]) -> FloatArray:
@@ -65,12 +59,6 @@ def segment(embedding: ImageEmbedding, boxes: FloatArray, expected: Sequence[Mas
     ]
 
 
-def score_candidates(candidates: Sequence[MaskCandidate], box: FloatArray) -> FloatArray:
-    """Score each candidate by its predicted IoU, and by how well it fills the box."""
-    fits = box_ious(mask_boxes([mask for mask, _ in candidates]), box[None])[:, 0]
-    return fits + [iou for _, iou in candidates] + 0.1 * (np.arange(len(fits)) == 0)
-
-
 def _best(candidates: Sequence[MaskCandidate], box: FloatArray, expected: Sequence[Mask]) -> Mask:
     """Of the segmenter's candidates of a box, the one that best fills it and agrees with the last frame.
 
@@ -94,8 +82,8 @@ def propose(found: Detections, masks: Sequence[Mask], expected: Sequence[Mask]) 
 def mask_nms(proposals: Sequence[Proposal]) -> list[Proposal]:
     """Apply mask non-maximum suppression (NMS) to proposals that are sorted with the best first.
 
-    The paper drops any mask with an IoU of 0.2, which takes a partly hidden neighbour too. Here a mask
-    only gives up the pixels that it shares, and goes if little is left of it.
+    The 2019 winner drops any mask with an IoU of 0.2, which takes a partly hidden neighbour too. Here a
+    mask only gives up the pixels that it shares, and goes if little is left of it.
     """
     kept: list[Proposal] = []
     for proposal in proposals:

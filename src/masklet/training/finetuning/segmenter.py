@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from masklet.models import MaskCandidate
+from masklet.models.candidates import score_candidates
 from masklet.models.modules.sam2 import Sam2Module
 from masklet.models.regions import input_shape_for, region_around, to_region_coordinates
 from masklet.models.runtime.backends import load_module
 from masklet.settings import PRESETS, Settings
 from masklet.structures.images import crop, resize
 from masklet.structures.masks import Mask
-from masklet.trackers.staged.proposals import score_candidates
 from masklet.training.data import augmentation
 from masklet.training.data.frame_cache import IdMap
 from masklet.training.finetuning.sampling import BalancedSampler, Sample, subsample_each_dataset
