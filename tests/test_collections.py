@@ -2,9 +2,11 @@
 
 import socket
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from masklet.models import loading
 from masklet.utils.telemetry import import_ray
 from tests import scenes, toy_command, toys
 from tests.scenes import save, walk
@@ -20,12 +22,11 @@ def clips(folder):
     Path("clips/bad.mp4").write_bytes(b"not a video")
 
 
-def test_a_folder_loads_once_skips_what_is_done_and_sums_up(cli, clips, monkeypatch):
-    loads = []
-    monkeypatch.setattr(toys.Detector, "__init__", lambda *_: loads.append(1))
+def test_a_folder_loads_once_skips_what_is_done_and_sums_up(cli, clips):
     cli("run", "clips/c.mp4", "-o", "out")
-    status, out, messages = cli("run", "clips", "-o", "out")
-    assert (status, len(loads)) == (1, 2)
+    with mock.patch.object(loading, "load_detector", wraps=loading.load_detector) as spy:
+        status, out, messages = cli("run", "clips", "-o", "out")
+    assert (status, spy.call_count) == (1, 1)
     assert out.endswith("5 videos: 3 tracked, 1 finished already, 1 failed\n")
     assert messages.endswith("1 of 5 videos failed: bad\n")
 
@@ -41,10 +42,14 @@ def test_a_name_outside_the_outputs_code_page_does_not_end_a_batch(monkeypatch):
     assert out.endswith("2 videos: 2 tracked, 0 finished already, 0 failed\n")
 
 
-def test_even_a_fault_of_ours_stops_no_other_video(clips, monkeypatch):
-    embed = toys.Embedder.__call__
-    monkeypatch.setattr(toys.Embedder, "__call__", lambda *a: [embed(*a)][int(embed(*a).argmax() == 2)])
-    outcomes = toys.run_all("clips", "out", overlay=False)
+def test_even_a_fault_of_ours_stops_no_other_video(clips):
+    class FailsOnBlue(toys.Embedder):
+        def __call__(self, image, mask):
+            if (vector := super().__call__(image, mask)).argmax() == 2:
+                raise IndexError("list index out of range")
+            return vector
+
+    outcomes = toys.run_all("clips", "out", overlay=False, reid=FailsOnBlue())
     assert [outcome.folder.name for outcome in outcomes if outcome.error] == ["bad", "c"]
     assert outcomes[3].error == "IndexError: list index out of range"
     assert outcomes[4].tracks[1].label == "dog"

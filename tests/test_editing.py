@@ -136,7 +136,7 @@ def test_export_eval_render_train_and_distill_see_them(editor):
     assert alike(next(open_video("b.mp4").frames()).image, FRAMES[0])
     assert DataSet.read(Path("out")).labels == ["=robot"]
 
-    labeller = PseudoLabeller(Path("labels"), 40, "cpu", {}, lambda *_: None)
+    labeller = PseudoLabeller(Path("labels"), 40, toys.pipeline(), lambda *_: None)
     (footage,) = find_footage([Path("out")], None)
     pseudo_labels.check_sought(
         [footage], [pseudo_labels.classes_sought(footage, labeller.teacher)], ["=robot"], False

@@ -32,7 +32,7 @@ def result(tmp_path):
 
 
 def is_the_car(image, mask, frame):
-    """Whether the mask is where the car was in that frame, and lies on its pixels in the picture."""
+    """Whether the mask is where the car was in that frame, and lies on its pixels in the image."""
     true = block(8 * frame, 10, 8 * frame + 30, 50, (HEIGHT, WIDTH))
     return (mask & true).sum() > 0.9 * (mask | true).sum() and np.ptp(image[mask].mean(0)) > 150
 
@@ -112,11 +112,14 @@ def test_a_submission_lists_each_class_with_the_length_weighted_score(result, tm
     assert [mask and type(mask["counts"]) for mask in dog["segmentations"]] == [None] * 6 + [str] * 6
 
 
-def test_a_track_is_submitted_once_for_every_class_above_the_threshold(result, tmp_path, monkeypatch):
-    probabilities = np.zeros(1000, np.float32)
-    probabilities[[285, 340, 386]] = 0.1, 0.001, 0.0001  # a cat, a zebra and an elephant
-    monkeypatch.setattr("tests.toys.Classifier.__call__", lambda *_: probabilities)
-    tracks = toys.run(tmp_path / "street.mp4", classes=["car"])
+def test_a_track_is_submitted_once_for_every_class_above_the_threshold(result, tmp_path):
+    class Classifier(toys.Classifier):
+        def __call__(self, image, mask):
+            probabilities = np.zeros(1000, np.float32)
+            probabilities[[285, 340, 386]] = 0.1, 0.001, 0.0001  # a cat, a zebra and an elephant
+            return probabilities
+
+    tracks = toys.run(tmp_path / "street.mp4", classes=["car"], classifier=Classifier())
     masklet.export(tracks, tmp_path / "results.json", "ytvis")
     entries = json.loads((tmp_path / "results.json").read_bytes())
     assert [tracks.classes[entry["category_id"] - 1] for entry in entries] == ["car", "cat", "zebra"]

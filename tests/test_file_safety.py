@@ -118,7 +118,7 @@ def test_overwrite_reaches_only_what_the_same_command_wrote(result, refused, com
     refused(f"{command} --overwrite", cause)
 
 
-def test_an_export_adds_no_pictures_to_the_frames_that_a_result_points_to(refused):
+def test_an_export_adds_no_images_to_the_frames_that_a_result_points_to(refused):
     Path("set/images/a").mkdir(parents=True)
     for number, frame in enumerate(FRAMES):
         Image.fromarray(frame).save(f"set/images/a/{number}.png")
@@ -204,7 +204,7 @@ def replace_video_at(moment, in_place=False):
 
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("moment", [("tracking", 5), ("tracking", 60), ("drawing", 1)], ids=str)
-@pytest.mark.parametrize("command", [masklet.redact, masklet.run])
+@pytest.mark.parametrize("command", [toys.redact, toys.run])
 def test_a_video_that_is_replaced_in_mid_run_is_never_drawn_on(command, moment, in_place):
     save(Path("a.mp4"), FRAMES * 6)
     with pytest.raises(MaskletError, match="changed while it was being read"):

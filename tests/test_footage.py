@@ -4,6 +4,7 @@ import csv
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import av
 import numpy as np
@@ -168,7 +169,7 @@ def test_footage_gives_what_its_clean_twin_does(kind):
     assert shows(image, 25, twin.tolerance + 1)
     assert image[ids == 1].mean(0) == pytest.approx(scenes.COLOURS["blue"], abs=35)
 
-    labeller = PseudoLabeller(Path("labels"), 40, "cpu", {"preset": "accurate"}, lambda *_: None)
+    labeller = PseudoLabeller(Path("labels"), 40, toys.pipeline(preset="accurate"), lambda *_: None)
     stretches = labeller.label(find_footage([path], None))
     assert [[track.label for track in stretch] for stretch in stretches] == [["car"]] * 5
     assert shows(list(read_frames(stretches[3].video))[1], 25, twin.tolerance + 1)
@@ -182,12 +183,10 @@ def test_bt709_is_read_as_such_if_tagged_or_in_high_definition(tagged, shape):
     assert alike(frame.image, green, 2)
 
 
-def test_the_networks_see_true_proportions_and_a_box_is_on_the_stored_grid(monkeypatch):
-    seen, look = set(), scenes.Memory.look
-    monkeypatch.setattr(
-        scenes.Memory, "look", lambda *a: seen.add((a[1].shape, *a[2][0].round())) or look(*a)
-    )
-    tracks = toys.run(encode("a.mp4", NARROW[:1], aspect="4/3"), boxes=["0:15,40,37.5,80:crate"])
+def test_the_networks_see_true_proportions_and_a_box_is_on_the_stored_grid():
+    path, segmenter = encode("a.mp4", NARROW[:1], aspect="4/3"), Mock(wraps=toys.Segmenter(), identity="toy")
+    tracks = toys.run(path, boxes=["0:15,40,37.5,80:crate"], segmenter=segmenter)
+    seen = {(image.shape, *boxes[0].round()) for (image, boxes), _ in segmenter.encode_frame.call_args_list}
     assert seen == {((HEIGHT, WIDTH, 3), 10, 30, 60, 90)}
     assert next(tracks.frames()).boxes[0] == pytest.approx([15, 40, 37.5, 80], abs=1)
 
@@ -248,7 +247,7 @@ def test_a_box_counts_frames_from_the_videos_first_whatever_the_start():
         encode("a.mp4", CLEAN), start=1, end=2, boxes=[(15, (XS[15], 40, XS[15] + 30, 80), "x")]
     )
     assert [(frame.number, frame.scores) for frame in tracks.frames(4, 6)] == [(14, (0.9,)), (15, (1.0,))]
-    with pytest.raises(MaskletError, match="before --start, which is at frame 10"):
+    with pytest.raises(MaskletError, match="before `start`, which is at frame 10"):
         toys.run("a.mp4", start=1, boxes=["3:20,40,50,80:x"])
 
 

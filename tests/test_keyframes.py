@@ -1,4 +1,6 @@
-"""The presets that skip frames: where they look, and what they make of the frames between."""
+"""The presets that skip frames: which keyframes they choose, and what they make of the frames between."""
+
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from masklet.structures.frames import DecodedFrame
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
 from masklet.trackers.staged.propagation import propagate_mask
-from tests import scenes, toys
+from tests import toys
 from tests.builders import block, contents
 from tests.scenes import HEIGHT, WIDTH, scene, walk
 
@@ -39,11 +41,10 @@ def test_an_object_that_shows_for_half_a_second_is_found_wherever_it_falls(prese
 
 
 @sparse
-def test_a_still_scene_gets_one_look_a_window_and_keeps_its_mask(preset, monkeypatch):
-    looks = []
-    monkeypatch.setattr(toys.Segmenter, "look", lambda _, p, b: looks.append(b) or scenes._View(p))
-    tracks = toys.run(walk("blue", [50] * 96), preset=preset)
-    assert (detected(tracks), len(looks)) == ([0, 47, 95], 1)
+def test_a_still_scene_gets_one_keyframe_a_window_and_keeps_its_mask(preset):
+    segmenter = Mock(wraps=toys.Segmenter(), identity="toy")
+    tracks = toys.run(walk("blue", [50] * 96), preset=preset, segmenter=segmenter)
+    assert (detected(tracks), segmenter.encode.call_count) == ([0, 47, 95], 1)
     assert contents(tracks)[1][1] == dict.fromkeys(range(96), at(50).encode())
 
 
@@ -62,14 +63,33 @@ def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
     assert len(steady) == len(leaping) == 1
 
 
-def test_a_mask_is_carried_along_a_curve():
+class BatchingDetector(toys.Detector):
+    batch_size = 3
+
+    def __init__(self):
+        self.batch_sizes = []
+
+    def detect_batch(self, images):
+        self.batch_sizes.append(len(images))
+        return [self(image) for image in images]
+
+
+@pytest.mark.parametrize("preset", ["accurate", "balanced", "fast"])
+def test_a_batching_detector_gets_full_batches_and_gives_the_same_tracks(preset):
+    frames, detector = walk("blue", [*range(10, 30), *range(90, 130)]), BatchingDetector()
+    batched, single = toys.run(frames, preset=preset, detector=detector), toys.run(frames, preset=preset)
+    assert max(detector.batch_sizes) == detector.batch_size
+    assert (detected(batched), contents(batched)) == (detected(single), contents(single))
+
+
+def test_a_mask_is_propagated_along_a_curve():
     places = [(40 + 4 * i, 40 + round(10 * np.sin(np.pi * i / 8))) for i in range(9)]
     frames = [DecodedFrame(i, i / 24, scene(("blue", *place))) for i, place in enumerate(places)]
     masks, _ = propagate_mask(frames, at(*places[0]), at(*places[-1]), 20_000)
     assert min(mask.iou(at(*place)) for mask, place in zip(masks, places[1:-1], strict=True)) > 0.9
 
 
-def test_keyframes_that_disagree_are_in_doubt():
+def test_propagation_reports_how_much_two_keyframes_disagree():
     frames = [DecodedFrame(i, i / 24, scene(("blue", 50, 40))) for i in range(5)]
     half = Mask.from_array(block(50, 40, 80, 60, (HEIGHT, WIDTH)))
     assert propagate_mask(frames, at(50), at(50), 20_000)[1] == 0

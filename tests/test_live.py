@@ -195,7 +195,7 @@ def test_a_password_of_any_characters_comes_from_the_environment(server, cli, mo
     encode("a.ts", WALK[:8])
     status, *said = cli("run", "http://" + address.format(host=server.host), "-o", "out")
     written = [str(path).encode() + path.read_bytes() for path in Path().glob("out/*/*")]
-    assert (status, len(written)) == (0, 4)
+    assert (status, len(written)) == (0, 5)
     assert not any(SECRET.encode() in each for each in [*written, "".join(said).encode()])
     if "pwd" in address:
         assert unquote(server.requests[0].split("&")[1]) == f"pwd={server.password}"
@@ -214,7 +214,7 @@ def test_a_password_is_used_but_never_shown_or_stored(server, cli):
     encode("a.ts", WALK[:8])
     status, *said = cli("run", f"http://me:{SECRET}@{server.host}/a.ts?locked&pwd={SECRET}", "-o", "out")
     written = [str(path).encode() + path.read_bytes() for path in Path().glob("out/*/*")]
-    assert (status, len(written)) == (0, 4)
+    assert (status, len(written)) == (0, 5)
     assert not any(SECRET.encode() in each for each in [*written, "".join(said).encode()])
 
 

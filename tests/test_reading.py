@@ -98,7 +98,7 @@ def test_cvat_masks_run_by_rows_and_a_group_is_one_object(load):
     assert contents(tracks) == {1: ("car", {1: rle(SQUARE | block(40, 5, 43, 6) | block(40, 6, 41, 7))})}
 
 
-def test_coco_pictures_without_track_ids_are_a_video_each(data):
+def test_coco_images_without_track_ids_are_a_video_each(data):
     (path, *_) = sorted((data / "coco/annotations").glob("*.json"))
     videos = masklet.load_all(path)
     assert [tracks.video.num_frames for tracks in videos.values()] == [1] * 50
@@ -149,7 +149,7 @@ def test_each_colour_is_an_object_and_a_palettes_255_is_void(tmp_path):
     assert (indexed.masks, indexed.ignore) == ((rle(SQUARE),), (rle(other),))
 
 
-def test_a_picture_or_a_frame_of_another_size_is_no_mask(tmp_path):
+def test_a_photograph_or_a_frame_of_another_size_is_no_mask(tmp_path):
     palette(SQUARE).save(tmp_path / "0.png")
     palette(SQUARE[:30]).save(tmp_path / "1.png")
     with pytest.raises(MaskletError, match=r"1.png: it is 60×30, but 0.png is 60×40"):
@@ -170,7 +170,7 @@ MALFORMED = [
     ("a.json", '{"videos": [\n}', "not valid JSON: .* line 2"),
     ("a.json", "[" * 100_000, "not valid JSON"),
     ("a.json", {"cats": 1}, "neither YouTube-VIS nor COCO"),
-    ("a.json", [], "--like"),
+    ("a.json", [], "`like`"),
     ("a.zip", "junk", "not a zip archive"),
     ("a.csv", "frame", "not in a format that masklet reads"),
     ("a.json", ytvis(None), "annotation 7: it has 1 segmentations, but a has 2 frames"),

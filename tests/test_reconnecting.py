@@ -79,7 +79,7 @@ def test_the_frames_go_on_in_the_same_result(cli, breaks_off, monkeypatch):
     assert [track.label for track in tracks] == ["person"]
     steps = np.diff(tracks.video.times)
     assert steps.min() > 0
-    assert steps.max() > 1.5  # the pauses before the retries, though both parts are stamped from 0
+    assert steps.max() > 1.5  # the pauses before the retries, though both parts have timestamps from 0
 
 
 def test_a_long_outage_is_waited_out_with_growing_pauses_and_few_messages(monkeypatch, caplog):
@@ -123,7 +123,7 @@ def test_a_failure_at_the_start_is_not_retried(cli):
     assert (status, "cannot open" in messages, len(server.requests)) == (1, True, 1)
 
 
-def test_a_webcam_that_hangs_up_is_reconnected_though_its_picture_is_the_same():
+def test_a_webcam_that_hangs_up_is_reconnected_though_its_image_is_the_same():
     Image.fromarray(walk("red", [20])[0]).save(jpeg := io.BytesIO(), "JPEG")
     frame = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (
         jpeg.tell(),

@@ -1,13 +1,12 @@
 """`masklet redact`: a miss is a leak."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 
-from masklet import MaskletError
+from masklet import Detections, MaskletError
 from masklet.redaction.coverage import FrameMasks, hidden_pixels
 from masklet.redaction.redactor import FILL
 from masklet.structures.frames import DecodedFrame
@@ -58,17 +57,15 @@ def test_a_small_neighbour_of_a_spared_object_is_hidden():
     assert (hidden[face.to_array()].all(), hidden[spared.to_array()].any()) == (True, False)
 
 
-def test_a_faint_detection_in_a_single_frame_is_hidden(monkeypatch):
-    detect = toys.Detector.detect
+def test_a_faint_detection_in_a_single_frame_is_hidden():
+    class FaintDetector(toys.Detector):
+        def __call__(self, image):
+            found = super().__call__(image)
+            return Detections(found.boxes, found.confidences / 10, found.class_scores / 10)
 
-    def faintly(detector, image):
-        found = detect(detector, image)
-        return replace(found, confidences=found.confidences / 10, scores=found.scores / 10)
-
-    monkeypatch.setattr(toys.Detector, "detect", faintly)
     encode("a.mp4", [scene(*[("red", 80, 40)] * (step == 7)) for step in range(15)])
-    assert len(toys.run("a.mp4", preset="accurate")) == 0
-    toys.redact("a.mp4", "safe.mp4")
+    assert len(toys.run("a.mp4", preset="accurate", detector=FaintDetector())) == 0
+    toys.redact("a.mp4", "safe.mp4", detector=FaintDetector())
     assert (sum(showing("a.mp4", "red")) > 1000, sum(showing("safe.mp4", "red"))) == (True, 0)
 
 
@@ -76,12 +73,8 @@ def test_a_kept_track_is_spared_and_whoever_passes_it_is_not(cli):
     encode("a.mp4", [scene(("green", 20 + 4 * step, 55), ("red", 90, 40)) for step in range(35)])
     tracks = toys.run("a.mp4", "out:1", preset="accurate")
     (frame,) = tracks.frames(0, 1)
-    assert (
-        cli("redact", "a.mp4", "-o", "safe.mp4", "--keep", f"out:1:{frame.ids[frame.boxes[:, 0].argmax()]}")[
-            0
-        ]
-        == 0
-    )
+    rightmost = frame.ids[frame.boxes[:, 0].argmax()]
+    assert cli("redact", "a.mp4", "-o", "safe.mp4", "--keep", f"out:1:{rightmost}")[0] == 0
     assert (min(showing("safe.mp4", "red")) > 1000, max(showing("safe.mp4", "green"))) == (True, 0)
     encode("b.mp4", [scene()] * 3)
     assert "is of other footage" in cli("redact", "b.mp4", "-o", "c.mp4", "--keep", "out:1:1")[2]
@@ -125,12 +118,12 @@ def test_work_that_was_for_other_classes_is_not_resumed():
     assert showing("safe.mp4", "red") == [0] * 5
 
 
-def test_a_damaged_file_or_a_detector_at_its_limit_gives_no_output(monkeypatch):
+def test_a_damaged_file_or_a_detector_at_its_limit_gives_no_output():
     data = scenes.save(Path("a.mp4"), [scene(("red", i, 40), shot=i) for i in range(30)]).read_bytes()
     Path("cut.mp4").write_bytes(data[: 2 * len(data) // 3])
     with pytest.raises(MaskletError, match=r"damaged.*nothing was written"):
         toys.redact("cut.mp4", "safe.mp4")
-    monkeypatch.setattr(toys.Detector, "capacity", 1)
+    full = Detections([(0, 40, 30, 80)], [0.9], [(0.9, 0, 0, 0)], capacity=1)
     with pytest.raises(MaskletError, match="may miss some"):
-        toys.redact("a.mp4", "safe.mp4")
+        toys.redact("a.mp4", "safe.mp4", detector=toys.FixedDetector(full))
     assert not Path("safe.mp4").exists()

@@ -1,4 +1,4 @@
-"""`masklet render`, and the sound that goes with a picture."""
+"""`masklet render`, and the sound that goes with a video."""
 
 from pathlib import Path
 

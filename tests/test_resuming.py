@@ -70,13 +70,18 @@ def stop_at(frame, stage="tracking"):
     return progress
 
 
-def test_ctrl_c_is_quiet_and_says_how_to_go_on(cli, monkeypatch):
-    monkeypatch.setattr(toys.Embedder, "__call__", lambda *_: stop_at(1)("tracking", 1))
-    status, _, messages = cli("run", save(Path("a.mp4"), FRAMES[:20]), "-o", "out")
+def test_ctrl_c_is_quiet_and_says_how_to_go_on(cli):
+    class InterruptedEmbedder(toys.Embedder):
+        def __call__(self, image, mask):
+            raise KeyboardInterrupt
+
+    status, _, messages = cli(
+        "run", save(Path("a.mp4"), FRAMES[:20]), "-o", "out", reid=InterruptedEmbedder()
+    )
     assert (status, "give the same command again" in messages) == (130, True)
 
 
-def test_resuming_reads_none_of_the_pictures_that_are_done(monkeypatch):
+def test_resuming_reads_none_of_the_images_that_are_done(monkeypatch):
     masklet.export(toys.run(save(Path("a.mp4"), FRAMES)), "set", "coco", images=True)
     with pytest.raises(KeyboardInterrupt):
         toys.run("set/images/a", "out", progress=stop_at(120))
@@ -141,10 +146,9 @@ def test_the_result_of_a_damaged_file_says_so_wherever_it_is_read(cli):
     assert (status, "only a part of its video" in messages) == (0, True)
 
 
-def test_more_objects_than_the_limit_are_refused_and_not_dropped(monkeypatch):
+def test_more_objects_than_the_limit_are_refused_and_not_dropped():
     corners = np.array([(x, y) for x in range(0, 200, 5) for y in range(0, 120, 8)], np.float32)
     scores = np.tile(np.float32([0.9, 0, 0, 0]), (len(corners), 1))
     crowd = Detections(np.hstack([corners, corners + 5]), scores.sum(1), scores)
-    monkeypatch.setattr(toys.Detector, "detect", lambda *_: crowd)
     with pytest.raises(MaskletError, match="600 objects, above the limit of 500"):
-        toys.run(FRAMES)
+        toys.run(FRAMES, detector=toys.FixedDetector(crowd))

@@ -1,16 +1,19 @@
 """`masklet run` and what it leaves on disk."""
 
 import csv
-import dataclasses
+import re
 import sqlite3
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import masklet
-from masklet import MaskletError
+from masklet import Detections, MaskletError
 from masklet.rendering import colour_of
-from masklet.settings import Options, Settings
+from masklet.settings import OPTIONS
+from masklet.store import Store
 from masklet.video import open_video
 from tests import scenes, toys
 from tests.builders import contents
@@ -61,9 +64,8 @@ def test_a_run_leaves_a_store_two_tables_and_an_overlay(cli, clip, tmp_path):
         assert frame.image[45:75, x + 5 : x + 25].mean((0, 1)) == pytest.approx(tint, abs=8)
 
 
-def test_the_demo_says_which_file_to_play(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(scenes, "COLOURS", {})  # so that it is quick
-    status, out, _ = cli("demo", "-o", tmp_path)
+def test_the_demo_says_which_file_to_play(cli, tmp_path):
+    status, out, _ = cli("demo", "-o", tmp_path, detector=toys.FixedDetector(Detections([], [], [])))
     overlay = tmp_path / "bikes/overlay.mp4"
     assert (status, f"Play {overlay}" in out, overlay.exists()) == (0, True, True)
 
@@ -77,14 +79,14 @@ def test_an_empty_scene_is_a_valid_result_in_every_export(cli, tmp_path):
         assert len(masklet.load(tmp_path / name)) == 0
 
 
-def test_a_finished_result_is_skipped_and_any_other_refused(cli, clip, tmp_path, monkeypatch):
-    out = tmp_path / "out"
+def test_a_finished_result_is_skipped_and_any_other_refused(cli, clip, tmp_path):
+    out, segmenter = tmp_path / "out", Mock(wraps=toys.Segmenter(), identity="toy")
+    cli = partial(cli, segmenter=segmenter)
     cli("run", clip, "-o", out, "--no-overlay")
     (out / "street/notes.txt").write_text("mine")
-    with monkeypatch.context() as patch:
-        patch.delattr(toys.Segmenter, "look")
-        status, _, messages = cli("run", clip, "-o", out, "--vocabulary", "coco")
-    assert (status, "finished already" in messages) == (0, True)
+    segmenter.reset_mock()
+    status, _, messages = cli("run", clip, "-o", out, "--vocabulary", "coco")
+    assert (status, "finished already" in messages, segmenter.encode.called) == (0, True, False)
     assert (out / "street/overlay.mp4").exists()
 
     status, _, messages = cli("run", clip, "-o", out, "--classes", "dog")
@@ -156,7 +158,8 @@ def test_a_bad_file_does_not_stop_the_others(cli, clip, tmp_path):
         (["street.mp4", "--device", "cuda:99"], "cuda:99 is not available"),
         (["street.mp4", "--min-confidence", "50"], "from 0 to 1"),
         (["street.mp4", "--size", "many"], "--size"),
-        (["street.mp4", "--fps", "0"], "fps must be above 0"),
+        (["street.mp4", "--fps", "0"], "--fps must be above 0"),
+        (["street.mp4", "--start", "1:2:3:4"], "expected seconds, or a time such as 1:30"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(cli, clip, tmp_path, monkeypatch, arguments, cause):
@@ -178,5 +181,22 @@ def test_a_store_of_a_later_format_is_refused(clip, tmp_path):
         masklet.load(tmp_path / "street")
 
 
-def test_the_typed_options_are_the_settings():
-    assert Options.__annotations__ == {field.name: field.type for field in dataclasses.fields(Settings)}
+def test_the_help_lists_an_option_for_every_setting_that_has_help(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    status, out, _ = cli("run", "--help")
+    listed = set(re.findall(r"--[a-z-]+", out))
+    assert status == 0
+    for name, option in OPTIONS.items():
+        flags = (option.flag or "--" + name.replace("_", "-")).split("/")
+        assert listed.issuperset(flags) == bool(option.help), name
+        assert not option.help or option.help in out
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "seconds"),
+    [("0", "90", [0, 90]), ("0.5", "1:30", [0.5, 90]), ("0:00.2", "1:02:30.5", [0.2, 3750.5])],
+)
+def test_start_and_end_are_seconds_or_times(cli, clip, tmp_path, start, end, seconds):
+    assert cli("run", clip, "-o", tmp_path, "--start", start, "--end", end, "--no-overlay")[0] == 0
+    settings = Store.open(tmp_path / "street/tracks.sqlite").meta["settings"]
+    assert [settings["start"], settings["end"]] == seconds

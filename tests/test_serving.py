@@ -1,25 +1,30 @@
 """The viewer's server, without a browser."""
 
+import csv
 import json
 import mimetypes
 import socket
+import subprocess
+import sys
 import threading
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 
+import cv2
 import numpy as np
 import pytest
 import uvicorn
 
 import masklet
+from masklet import Detections
 from masklet.store import Store
 from masklet.video import files, open_video
 from masklet.video.seeking import Seeker
 from masklet.viewer.server import application
 from masklet.viewer.session import ViewerSession
-from tests import scenes, toys
+from tests import toys
 from tests.browsing import served
 from tests.footage import alike, encode, plain
 from tests.scenes import save, scene
@@ -32,9 +37,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    with pytest.MonkeyPatch.context() as patch:
-        scenes.install(patch.setattr)
-        toys.run(save(folder / "a.mp4", FRAMES), folder / "out", preset="accurate")
+    toys.run(save(folder / "a.mp4", FRAMES), folder / "out", preset="accurate")
     with served(folder / "out") as address:
         yield urlsplit(address)
 
@@ -141,6 +144,42 @@ def test_a_malformed_or_outdated_correction_changes_nothing(address):
     assert ask(address, "/api/0/table")[1] == table
 
 
+QUICK_CORRECTIONS = """
+import threading, time
+from pathlib import Path
+from masklet.store import checksums
+from masklet.viewer.session import ViewerSession
+
+row_crc, done = checksums._row_crc, threading.Event()
+checksums._row_crc = lambda *values: time.sleep(0.001) or row_crc(*values)
+session = ViewerSession(Path("out/a/tracks.sqlite"))
+store = session._refresh().store
+
+def keep_reading():
+    while not done.is_set():
+        list(store.rows(0, 40))
+
+threading.Thread(target=keep_reading, daemon=True).start()
+table = session.table()
+for number in range(30):
+    request = {"kind": "relabel", "track": 1, "label": f"label {number}", "revision": table["revision"]}
+    table = session.correct(request)
+done.set()
+session.close()
+"""
+
+
+def test_corrections_in_quick_succession_do_not_deadlock_with_the_csv_writer():
+    """A deadlock would hold the GIL, so only another process can time it out.
+
+    The race is made likely by a slow checksum, and by a reader that stands for the writer of a long table.
+    """
+    toys.run(save(Path("a.mp4"), FRAMES), "out", overlay=False)
+    subprocess.run([sys.executable, "-c", QUICK_CORRECTIONS], check=True, timeout=60)
+    with Path("out/a/objects.csv").open(encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["label"] == "label 29"
+
+
 def test_a_mistake_is_one_line(cli, address):
     toys.run(save(Path("a.mp4"), FRAMES[:3]), "out")
     Path("empty").mkdir()
@@ -164,7 +203,7 @@ SEEKING = {
         name: lambda name=name: TWINS[name]().path for name in TWINS if name not in ("HLG", "RGBA", "palette")
     },
     **{name: lambda name=name: encode(name, CLEAN, options=GOPS) for name in ("a.mp4", "a.mkv", "a.ts")},
-    "a stamp twice": lambda: encode(
+    "a timestamp twice": lambda: encode(
         "a.mkv", CLEAN, np.sort([*range(39), 12.002]) / 10, options={"g": "7", "bf": "0"}
     ),
     "MPEG-2": lambda: plain("a.mpg", CLEAN, "mpeg2video"),
@@ -176,11 +215,10 @@ SEEKING = {
 def test_any_frame_in_any_order_is_the_one_that_was_tracked(kind, settings, monkeypatch):
     monkeypatch.setattr("masklet.video.seeking._HELD_PIXELS", 1)
     path = Path(SEEKING[kind]())
-    monkeypatch.setattr(scenes, "COLOURS", {})  # so that it is quick
-    seeker = seeker_of(path, **settings)
+    seeker = seeker_of(path, detector=toys.FixedDetector(Detections([], [], [])), **settings)
     frames = list(open_video(path, **settings).frames())
     for index in np.random.default_rng(0).permutation(len(frames)):
-        image = scenes.cv2.resize(seeker[index], frames[0].image.shape[1::-1])
+        image = cv2.resize(seeker[index], frames[0].image.shape[1::-1])
         assert np.argmin([np.abs(image.astype(int) - frame.image).mean() for frame in frames]) == index
         assert alike(image, frames[index].image, 2)
 
@@ -192,7 +230,7 @@ def test_an_ordinary_file_is_never_decoded_from_its_start(name, monkeypatch):
     assert all(alike(seeker[index], CLEAN[index]) for index in (38, 13, 27, 0))
 
 
-def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
+def test_the_review_items_lead_to_weak_links_missed_links_and_unsure_labels():
     """One walker vanishes, and turns up far away. The limit on objects forces a stranger on it."""
     parts = ("red", 10, range(10)), ("red", 160, range(14, 24)), ("green", 90, range(28, 38))
     clip = save(
@@ -202,8 +240,8 @@ def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
     def review_items(output, **settings):
         toys.run(clip, output, preset="accurate", **settings)
         return [
-            (d["kind"], d["tracks"], d["frames"])
-            for d in ViewerSession(Path(output, "a/tracks.sqlite")).review_items()
+            (item["kind"], item["tracks"], item["frames"])
+            for item in ViewerSession(Path(output, "a/tracks.sqlite")).review_items()
         ]
 
     assert review_items("apart", remember=0) == [("missed_link", [1, 2], [9, 14])]
@@ -211,13 +249,9 @@ def test_the_doubts_lead_to_weak_joins_look_alikes_and_unsure_labels():
     masklet.edit("forced").split(1, 28)
     assert ("weak_link", [1], [23, 28]) not in review_items("forced", max_objects=1)
 
-    detect = toys.Detector.detect
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            toys.Detector,
-            "detect",
-            lambda *a: scenes.Detections(
-                *[*vars(detect(*a)).values()][:2], detect(*a).scores @ np.float32([[0.55, 0.45, 0, 0]] * 4)
-            ),
-        )
-        assert ("label", [1]) in [doubt[:2] for doubt in review_items("unsure")]
+    class UnsureDetector(toys.Detector):
+        def __call__(self, image):
+            found = super().__call__(image)
+            return Detections(found.boxes, found.confidences, np.outer(found.confidences, [0.55, 0.45, 0, 0]))
+
+    assert ("label", [1]) in [item[:2] for item in review_items("unsure", detector=UnsureDetector())]

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-import masklet
 from masklet.ops.optical_flow import Flow
 from masklet.settings import PRESETS
 from masklet.structures.masks import Mask
@@ -22,7 +21,7 @@ PAUSE = [scene()] * 20
 
 @pytest.fixture(params=PRESETS)
 def run(request):
-    return partial(masklet.run, preset=request.param)
+    return partial(toys.run, preset=request.param)
 
 
 def extents(tracks):
@@ -66,7 +65,7 @@ def test_identical_cars_that_stop_out_of_sight_count_as_two(run):
     assert len(run(approach + PAUSE + approach)) == 2
 
 
-def test_a_returner_with_a_twin_in_view_is_left_in_doubt(run):
+def test_an_object_that_returns_with_a_twin_in_view_is_not_reidentified(run):
     xs = [*OUT_LEFT, *[-99] * 20, *IN_LEFT]
     assert len(run([scene(("red", 160, 40), ("red", x, 40)) for x in xs])) == 3
 
@@ -87,7 +86,7 @@ def test_frames_where_the_object_is_not_there_stay_empty(run):
     assert [frame.index for frame in tracks.frames() if not frame] == [10, 11, 12, 13]
 
 
-def test_a_one_frame_ghost_is_dropped_but_a_one_frame_video_is_not(run):
+def test_a_one_frame_false_positive_is_dropped_but_a_one_frame_video_is_not(run):
     assert len(run([*PAUSE, scene(("red", 50, 40)), *PAUSE])) == 0
     assert extents(run([scene(("red", 50, 40))])) == [(0, 0)]
 

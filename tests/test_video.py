@@ -1,10 +1,10 @@
 import av
 import numpy as np
 import pytest
-from masklet.cli.running import demo_video
 from PIL import Image
 
 from masklet import MaskletError
+from masklet.cli.demo import demo_video
 from masklet.video import find_videos, open_video, split_windows, write_video
 from masklet.video.shots import LEAD_IN_FRAMES
 from tests.footage import alike, encode
@@ -103,7 +103,7 @@ def test_frames_in_memory_become_rgb_copies():
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [([IMAGE / 255], "must be uint8"), (IMAGE, "single picture"), ([], "holds no frames")],
+    [([IMAGE / 255], "must be uint8"), (IMAGE, "single image"), ([], "holds no frames")],
 )
 def test_unusable_frames_are_refused(source, message):
     with pytest.raises(MaskletError, match=message):

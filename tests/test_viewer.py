@@ -109,7 +109,7 @@ def test_masks_lie_on_their_own_frames_of_rotated_variable_rate_footage(page):
     toys.run("a.mp4", "out", preset="accurate", overlay=False)
 
     def left_edges():
-        """Of the block in the bare picture, and of its mask at full opacity."""
+        """Of the block in the bare image, and of its mask at full opacity."""
         edges = []
         for opacity, colour in (("0", scenes.COLOURS["blue"]), ("1", colour_of(1))):
             page.locator("#opacity").fill(opacity)
@@ -186,7 +186,7 @@ def test_each_correction_is_saved_survives_a_reload_and_is_undone(street):
     assert table(masklet.load("out")) == original
 
 
-def test_a_doubt_leads_to_its_frame_and_its_mend_reaches_the_tables(page):
+def test_a_review_item_leads_to_its_frame_and_its_correction_reaches_the_tables(page):
     frames = [scenes.scene(*[("red", 10 if n < 12 else 160, 40)] * (not 10 <= n < 14)) for n in range(24)]
     toys.run(save(Path("a.mp4"), frames), "out", preset="accurate", remember=0)
     with served("out") as address:

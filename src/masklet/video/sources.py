@@ -152,7 +152,7 @@ def _open_source(source: Source, end: float) -> tuple[Video, float | None]:
 
 def _open_images(images: Iterable[NDArray[Any] | Image.Image]) -> Video:
     if isinstance(images, np.ndarray) and images.shape[2:] in ((3,), (4,)):
-        raise MaskletError("that array is a single picture: give a list of frames, such as [picture]")
+        raise MaskletError("that array is a single image: give a list of frames, such as [image]")
 
     def lazy_frames() -> Iterator[LazyFrame]:
         return (LazyFrame(n, n / DEFAULT_FPS, partial(_to_rgb, image)) for n, image in enumerate(images))
