@@ -4,6 +4,9 @@ A patch that a new version of transformers ignored would make masks worse withou
 checks that what it replaces exists, and that the replacement took effect.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +21,7 @@ ATTENTION = "masklet"
 
 _MASKS = 4
 _FIRST_MASK_TOKEN = 2  # after the tokens for presence and IoU
+_PATCH_LOCK = threading.Lock()
 
 
 class Decoded(NamedTuple):
@@ -33,6 +37,14 @@ class Decoded(NamedTuple):
     """(n, 1): the logit that the object is in view."""
 
 
+@contextmanager
+def _one_thread_at_a_time() -> Iterator[None]:
+    """Keep other threads out, since a patch sets a grid size and a hook on a model that they all share."""
+    with _PATCH_LOCK:
+        yield
+
+
+@_one_thread_at_a_time()
 def decode_all_masks(model: Any, coarse: Tensor, middle: Tensor, fine: Tensor, prompts: Tensor) -> Decoded:
     """Run the mask decoder on features of any size, and return all four of its masks.
 
@@ -64,6 +76,7 @@ def decode_all_masks(model: Any, coarse: Tensor, middle: Tensor, fine: Tensor, p
     return Decoded(logits[0], ious[0], mask_tokens, presence[0])
 
 
+@_one_thread_at_a_time()
 def attend_to_memory(model: Any, height: int, width: int, **inputs: Any) -> Tensor:
     """Run the memory attention on `inputs`, with rotary positions for a grid of any size."""
     attention = model.memory_attention
