@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 from masklet import MaskletError
-from masklet.models import Checkpoint, Detector
+from masklet.models import Checkpoint, TransformersDetector
 from masklet.models.runtime import cache
 from tests import toy_checkpoints
 from tests.scenes import scene
@@ -50,7 +50,7 @@ def test_a_damaged_graph_and_card_are_rebuilt(tmp_path):
     folder = toy_checkpoints.detr(tmp_path / "detr", ["ant", "bee"])
 
     def scores():
-        return Detector(str(folder), 448, "cpu")([scene(("red", 50, 40))])[0].scores
+        return TransformersDetector(folder)(scene(("red", 50, 40))).class_scores
 
     expected = scores()
     card, graph = sorted((path for path in cache.root().rglob("*") if path.is_file()), key=lambda p: p.name)
@@ -92,10 +92,12 @@ def test_the_compiling_process_ends_with_a_killed_run(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     program = """
 import os, sys, numpy
-from masklet.models.runtime import backends as graphs
 from masklet.models import Checkpoint
+from masklet.models.runtime.backends import Network
+from masklet.models.runtime.graphs import GraphSpec
 sys.path.append(os.getcwd())
-graphs.compiled_graph(Checkpoint(sys.argv[1], "model", "tests.toy_graphs"), "Stalled", [numpy.zeros(1)])
+from tests.toy_graphs import Stalled
+Network(Checkpoint(sys.argv[1], "model"), Stalled, "cpu").load_graph(GraphSpec("stall"), [numpy.zeros(1)])
 """
     pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parent.parent) as run:

@@ -6,14 +6,20 @@ import os
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 from masklet import MaskletError
-from masklet.models import Checkpoint, Classifier, Detector, Memory, choose_device
-from masklet.models.runtime import backends, devices
+from masklet.models import Checkpoint, ImageNetClassifier, Sam2, TransformersDetector, choose_device
+from masklet.models.modules.detector import DetectorModule
+from masklet.models.modules.pretrained import Normalize
+from masklet.models.modules.sam2 import Sam2Module
+from masklet.models.protocols import detect
+from masklet.models.runtime import cache, devices
+from masklet.models.runtime.backends import Network
 from masklet.structures.images import resize
 from masklet.vocabulary import Vocabulary
 from tests import toy_checkpoints, toys
@@ -21,6 +27,7 @@ from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
 IMAGE = scene(("red", 50, 40))
+BOX = np.float32([50, 40, 80, 80])
 
 
 @pytest.fixture(autouse=True)
@@ -37,26 +44,28 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
     import transformers
 
     monkeypatch.setenv("MASKLET_PRECISION", "f32")
-    detector = Detector(str(rt_detr), 448, "cpu")
-    found, other = detector([IMAGE, scene(shot=1)])
+    detector = TransformersDetector(rt_detr)
+    found, other = detect(detector, [IMAGE, scene(shot=1)])
 
     processor = transformers.AutoImageProcessor.from_pretrained(rt_detr)
     with torch.no_grad():
         model = transformers.AutoModelForObjectDetection.from_pretrained(rt_detr)
         output = model(**processor(resize(IMAGE, 96, 128), return_tensors="pt"))
     (stock,) = processor.post_process_object_detection(output, 0, [(HEIGHT, WIDTH)])
-    assert found.scores.shape == (10, 3)
-    assert found.scores[0].max() == pytest.approx(float(stock["scores"][0]), abs=1e-4)
-    assert found.scores[0].argmax() == stock["labels"][0]
+    assert found.class_scores.shape == (10, 3)
+    assert found.class_scores[0].max() == pytest.approx(float(stock["scores"][0]), abs=1e-4)
+    assert found.class_scores[0].argmax() == stock["labels"][0]
     assert found.boxes[0] == pytest.approx(stock["boxes"][0].numpy().clip(0, [WIDTH, HEIGHT] * 2), abs=0.05)
-    assert not np.allclose(other.scores, found.scores, atol=1e-3)
+    assert not np.allclose(other.class_scores, found.class_scores, atol=1e-3)
     assert Vocabulary(None, detector.labels).classes == tuple(LABELS)
 
 
-def test_the_command_takes_another_detector(rt_detr, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
+def test_the_command_takes_another_detector(rt_detr, real_cli, tmp_path):
+    others = {role: toy for role, toy in toys.models().items() if role != "detector"}
     clip = save(tmp_path / "cage.mp4", [IMAGE] * 3)
-    assert cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0)[0] == 0
+    assert (
+        real_cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0, **others)[0] == 0
+    )
     labels = {line.split(",")[1] for line in (tmp_path / "cage/objects.csv").read_text().splitlines()[1:]}
     assert labels
     assert labels <= set(LABELS)
@@ -64,10 +73,10 @@ def test_the_command_takes_another_detector(rt_detr, cli, monkeypatch, tmp_path)
 
 def test_a_checkpoint_of_the_wrong_kind_or_in_pickle_is_refused(rt_detr, tmp_path):
     with pytest.raises(MaskletError, match=r"cannot use .* as the classifier: Unrecognized configuration"):
-        Classifier(str(rt_detr), "cpu")
+        ImageNetClassifier(rt_detr)
     (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(MaskletError, match="no safetensors"):
-        Detector(str(tmp_path), 448, "cpu")
+        TransformersDetector(tmp_path)
 
 
 def test_changed_weights_are_compiled_anew(rt_detr):
@@ -101,8 +110,8 @@ sys.addaudithook(lambda event, _: event in events and open({str(marks)!r}, "a"))
         marks.unlink()
     program = """
 import sys, numpy
-from masklet.models import Detector
-print(len(Detector(sys.argv[1], 448, "cpu")([numpy.zeros((64, 64, 3), "uint8")])[0]), "torch" in sys.modules)
+from masklet.models import TransformersDetector
+print(len(TransformersDetector(sys.argv[1])(numpy.zeros((64, 64, 3), "uint8"))), "torch" in sys.modules)
 """
     assert python("-c", program, rt_detr, PYTHONPATH=tmp_path, HOME=home).stdout == "10 False\n"
     assert not marks.exists()
@@ -120,18 +129,20 @@ def test_a_gpu_is_chosen_if_pytorch_can_use_it(monkeypatch, gpu, usable, chosen)
 
 @pytest.fixture
 def on_torch(monkeypatch):
-    """Runs graphs through PyTorch and makes cards in this process. Gives the shapes of the graphs loaded."""
-    from masklet.models.modules import sources
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")
 
+
+@pytest.fixture
+def input_shapes(on_torch):
+    """Collects the height and width of each batch of images that goes into a network."""
     shapes = []
 
-    def load(checkpoint, source, examples):
-        shapes.append(examples[0].shape[1:3])
-        return backends.torch_graph(checkpoint, source, "cpu")
+    def record(module, inputs):
+        if isinstance(module, Normalize):
+            shapes.append(inputs[0].shape[1:3])
 
-    monkeypatch.setattr(backends, "compiled_graph", load)
-    monkeypatch.setattr(Checkpoint, "card", property(lambda self: sources.describe(self.folder)))
-    return shapes
+    with torch.nn.modules.module.register_module_forward_pre_hook(record):
+        yield shapes
 
 
 def change_config(folder, **changes):
@@ -140,28 +151,31 @@ def change_config(folder, **changes):
 
 
 @pytest.mark.parametrize(("size", "shape"), [(None, (96, 128)), (192, (192, 256))])
-def test_size_scales_a_detector_with_a_fixed_input(on_torch, monkeypatch, tmp_path, size, shape):
-    monkeypatch.setattr("masklet.pipeline.pipeline.Detector", Detector)
+def test_size_scales_a_detector_with_a_fixed_input(input_shapes, tmp_path, size, shape):
     detector = toy_checkpoints.rt_detr(tmp_path / "detector", LABELS)
-    change_config(detector, anchor_image_size=[96, 128])
+    change_config(detector, anchor_image_size=[96, 128], num_queries=100)
     clip = save(tmp_path / "cage.mp4", [IMAGE] * 2)
     toys.run(clip, detector=detector, size=size, device="cpu")
-    monkeypatch.setattr(Detector, "capacity", property(lambda _: 100, lambda *_: None), raising=False)
+    assert set(input_shapes) == {shape}
+    input_shapes.clear()
     toys.redact(clip, tmp_path / "hidden.mp4", classes="mouse", detector=detector, size=size, device="cpu")
-    assert on_torch == [shape, shape]
+    assert set(input_shapes) == {shape}
 
 
-def test_a_result_records_that_its_detector_was_scaled(rt_detr, on_torch):
-    own, scaled = (toys.pipeline(detector=rt_detr, size=size, device="cpu").record for size in (None, 448))
-    assert own != scaled
+def test_a_result_records_that_its_detector_was_rescaled(rt_detr, on_torch, tmp_path):
+    """448 is the preset's size too, so `size` alone does not tell the two runs apart."""
+    clip = save(tmp_path / "cage.mp4", [IMAGE])
+    toys.run(clip, tmp_path, detector=rt_detr, device="cpu", overlay=False)
+    with pytest.raises(MaskletError, match=r"other settings \(detector_rescaled\)"):
+        toys.run(clip, tmp_path, detector=rt_detr, size=448, device="cpu")
 
 
-def test_size_is_refused_for_a_detector_that_cannot_scale(monkeypatch):
-    card = {"architecture": "other", "labels": LABELS, "size": [96, 128]}
-    monkeypatch.setattr(Checkpoint, "card", card)
-    assert Detector("some/detector", 448, "cpu").input_shape(HEIGHT, WIDTH) == (96, 128)
+def test_size_is_refused_for_a_detector_that_cannot_scale(tmp_path):
+    card = {"architecture": "other", "labels": LABELS, "fixed_shape": [96, 128], "softmax": False}
+    cache.write(Checkpoint(str(tmp_path), "detector").cache / "card.json", card)
+    assert TransformersDetector(tmp_path).input_shape(HEIGHT, WIDTH) == (96, 128)
     with pytest.raises(MaskletError, match=r"`size` cannot be used .* only 128x96 pixels"):
-        Detector("some/detector", 448, "cpu", rescale=True)
+        TransformersDetector(tmp_path, rescale=True)
 
 
 def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch, tmp_path):
@@ -170,28 +184,60 @@ def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch,
     arguments = {"in_chans": 3, "out_indices": [1, 2, 3, 4]}
     backbone = transformers.TimmBackboneConfig(backbone="test_resnet", **arguments)
     folder = toy_checkpoints.detr(tmp_path / "detr", LABELS, backbone)
-    (expected,) = Detector(str(folder), 448, "cpu")([IMAGE])
+    expected = TransformersDetector(folder)(IMAGE)
     change_config(folder, backbone_config=None, backbone="test_resnet", backbone_kwargs=arguments)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    (found,) = Detector(str(folder), 448, "cpu")([IMAGE])
-    assert np.array_equal(found.scores, expected.scores)
+    found = TransformersDetector(folder)(IMAGE)
+    assert np.array_equal(found.class_scores, expected.class_scores)
 
 
-def test_a_sam_2_0_checkpoint_recalls(on_torch, tmp_path):
+def test_a_sam_2_0_checkpoint_recalls(tmp_path):
     older = {
         "enable_temporal_pos_encoding_for_object_pointers": False,
         "enable_occlusion_spatial_embedding": False,
     }
-    memory = Memory(str(toy_checkpoints.sam2(tmp_path, **older)), 128, 2, "cpu")
-    features = memory.encode(resize(IMAGE, 128, 128)[None])
-    logits, *_ = memory.recall(np.ones((2, 8 * 8 + 2, 64), np.float32), *features)
+    module = Sam2Module(toy_checkpoints.sam2(tmp_path, **older)).eval()
+    features = module.encode(torch.tensor(resize(IMAGE, 128, 128)[None]))
+    logits, *_ = module.recall(torch.ones(2, 8 * 8 + 2, 64), *features)
     assert logits.shape == (1, 4, 32, 32)
-    assert np.isfinite(logits).all()
+    assert logits.isfinite().all()
 
 
 @pytest.fixture(scope="module")
 def sam2(tmp_path_factory):
-    return str(toy_checkpoints.sam2(tmp_path_factory.mktemp("sam2")))
+    return toy_checkpoints.sam2(tmp_path_factory.mktemp("sam2"))
+
+
+def test_sam2_loads_its_weights_once_and_encodes_a_frame_once(input_shapes, tmp_path):
+    segmenter = Sam2(toy_checkpoints.sam2(tmp_path), [(64, 64), (128, 192)])
+    small, whole = BOX[None], np.float32([[0, 0, WIDTH, HEIGHT]])
+    segmenter.encode(IMAGE, small)
+    (tmp_path / "config.json").unlink()  # so that loading it again would fail
+    assert len(next(segmenter.encode(IMAGE, whole).segment(whole))) == 4
+    first = segmenter.encode_frame(IMAGE, whole)
+    memories = [first.memorize(first.prompt(BOX)[0])] * 2
+    first.recall(memories)  # loads the last graph, which encodes the probe image
+    assert set(input_shapes) == {(64, 64), (128, 192)}
+
+    input_shapes.clear()
+    embedding = segmenter.encode_frame(IMAGE, whole)
+    assert len(next(embedding.segment(small))) == 4
+    assert embedding.recall(memories).logits.shape == (16, 16)
+    assert input_shapes == [(64, 64)]
+
+
+def test_threads_that_share_a_sam2_get_what_one_thread_does(sam2, on_torch):
+    segmenter = Sam2(sam2, [(64, 64), (128, 192)])
+    embeddings = [segmenter.encode(IMAGE, np.float32([box])) for box in (BOX, (0, 0, WIDTH, HEIGHT))]
+
+    def logits_of(embedding):
+        prompted = embedding.prompt(BOX)[0]
+        return prompted.logits, embedding.recall([embedding.memorize(prompted)]).logits
+
+    expected = list(map(logits_of, embeddings))
+    with ThreadPoolExecutor(4) as pool:
+        for ours, theirs in zip(pool.map(logits_of, embeddings * 8), expected * 8, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
 
 
 def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch):
@@ -199,7 +245,7 @@ def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch)
 
     monkeypatch.delattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability")
     with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
-        Memory(sam2, 128, 2, "cpu")
+        Sam2(sam2, [(128, 128)]).encode(IMAGE, BOX[None]).prompt(BOX)
 
 
 @pytest.mark.parametrize(
@@ -210,32 +256,35 @@ def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch)
         ("Sam2VideoMemoryAttention", "position_ids", torch.zeros(64, 2)),
     ],
 )
-def test_a_patch_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch, owner, name, stock):
+def test_a_patch_that_is_ignored_fails_loudly(sam2, monkeypatch, owner, name, stock):
     from transformers.models.sam2_video import modeling_sam2_video
 
-    recall = Checkpoint(sam2, "segmenter", "masklet.models.modules.memory_sources").module("Recall")
+    module = Sam2Module(sam2).eval()
     unchanging = property(lambda _: stock, lambda *_: None)
     monkeypatch.setattr(getattr(modeling_sam2_video, owner), name, unchanging, raising=False)
     features = torch.ones(1, 128, 8, 8), torch.ones(1, 32, 16, 16), torch.ones(1, 16, 32, 32)
     with pytest.raises(MaskletError, match=f"no longer uses {name}"):
-        recall(torch.ones(2, 66, 64), *features)
+        module.recall(torch.ones(2, 66, 64), *features)
 
 
-def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch, monkeypatch, tmp_path):
-    alive = weakref.WeakSet()
+def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch):
+    def networks():
+        return {each for each in gc.get_objects() if type(each) in (Network, DetectorModule, Sam2Module)}
 
-    def load(*arguments, load=backends.load_graph):
-        alive.add(graph := load(*arguments))
-        return graph
+    def run(**options):
+        alive, counts = weakref.WeakSet(), []
 
-    monkeypatch.setattr(backends, "load_graph", load)
-    for toy in (toys.Classifier, toys.Embedder):
-        monkeypatch.setattr(f"masklet.pipeline.pipeline.{toy.__name__}", toy)
+        def watch(*_):
+            alive.update(networks() - others)
+            counts.append(len(alive))
+
+        toys.run([IMAGE] * 2, segmenter=sam2, size=128, device="cpu", progress=watch, **options)
+        return counts[-1], len(alive)
+
+    others = networks()
     gc.disable()
     try:
-        toys.run([IMAGE] * 2, detector=rt_detr, segmenter=sam2, size=128, device="cpu")
-        toys.run([IMAGE] * 2, boxes=["0:50,40,80,80:mouse"], segmenter=sam2, size=128, device="cpu")
-        assert len(on_torch) >= 1 + 2 + 4  # the detector's, the segmenter's and the memory's
-        assert not alive
+        assert run(detector=rt_detr) == (4, 0)  # a `Network` and its module for each checkpoint
+        assert run(boxes=["0:50,40,80,80:mouse"]) == (2, 0)
     finally:
         gc.enable()

@@ -1,25 +1,29 @@
 """Clustering, sampling and stitching, on maps that a perfect network would give."""
 
 import json
+from functools import partial
 
 import cv2
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import maximum_filter
 
 import masklet
-from masklet.pipeline import pipeline
-from masklet.trackers.hevis import Architecture, Config, HevisTracker, sampling
+from masklet.trackers.hevis import Config, HevisTracker, sampling
 from masklet.trackers.hevis.clustering import MAX_OBJECTS, ClipMaps, cluster
+from masklet.trackers.hevis.network import Network
 from masklet.video import open_video, split_windows
 from tests import scenes, toys
+from tests.toy_models import ARCHITECTURE
 
 COLOURS = ("red", "green", "blue")
 
 
-def fields_of(ids, coverage=None, spread=0.0):
+def maps_of(ids, coverage=None, spread=0.0):
     """Each object's embedding is its id, and its class that id's parity."""
     noise = np.random.default_rng(0).uniform(-1, 1, ids.shape)
     embedding = np.stack([ids + spread * noise, 0 * ids]).astype(np.float32)
@@ -39,7 +43,7 @@ def two_objects():
 
 def test_objects_that_touch_are_told_apart_and_stragglers_join_the_nearer():
     ids = two_objects()
-    clusters = cluster(fields_of(ids, spread=0.2))
+    clusters = cluster(maps_of(ids, spread=0.2))
     assert clusters.count == 2
     pairs = set(zip(ids.ravel().tolist(), clusters.labels.ravel().tolist(), strict=True))
     assert pairs in ({(0, -1), (1, 0), (2, 1)}, {(0, -1), (1, 1), (2, 0)})
@@ -47,7 +51,7 @@ def test_objects_that_touch_are_told_apart_and_stragglers_join_the_nearer():
 
 def test_masks_come_out_at_the_frames_size_with_their_class():
     ids = two_objects()
-    clusters = cluster(fields_of(ids))
+    clusters = cluster(maps_of(ids))
     masks = [clusters.mask(1, found, (120, 200)) for found in (0, 1)]
     assert [*masks[0].box, *masks[1].box] == pytest.approx([20, 20, 90, 80, 90, 40, 150, 100], abs=2)
     assert not masks[0].intersection(masks[1])
@@ -57,19 +61,19 @@ def test_masks_come_out_at_the_frames_size_with_their_class():
 
 def test_a_speck_on_an_objects_rim_is_part_of_it_but_one_far_off_is_not():
     for distance, count in ((0.2, 2), (0.4, 3)):
-        fields = fields_of(two_objects())
-        fields.embedding[0, :, 2:4, 2:4] -= distance
-        fields.spike[0, :, 2:4, 2:4] = 0.6
-        assert cluster(fields).count == count
+        maps = maps_of(two_objects())
+        maps.embedding[0, :, 2:4, 2:4] -= distance
+        maps.spike[0, :, 2:4, 2:4] = 0.6
+        assert cluster(maps).count == count
 
 
 def test_clustering_stops_at_a_low_spike_and_at_the_limit():
-    fields = fields_of(ids := two_objects())
-    fields.spike[0][ids == 2] = 0.45
-    assert cluster(fields).count == 1
-    assert (cluster(fields).labels[ids == 2] == -1).all()
-    assert cluster(fields_of(0 * ids)).count == 0
-    assert cluster(fields_of(np.arange(600).reshape(1, 150, 4) // 4 + 1)).count == MAX_OBJECTS
+    maps = maps_of(ids := two_objects())
+    maps.spike[0][ids == 2] = 0.45
+    assert cluster(maps).count == 1
+    assert (cluster(maps).labels[ids == 2] == -1).all()
+    assert cluster(maps_of(0 * ids)).count == 0
+    assert cluster(maps_of(np.arange(600).reshape(1, 150, 4) // 4 + 1)).count == MAX_OBJECTS
 
 
 @given(st.integers(1, 49), st.sampled_from([2, 4, 8, 16]), st.data())
@@ -91,30 +95,27 @@ def test_dense_clips_are_runs_and_sparse_ones_take_a_frame_of_each_segment():
 
 
 def perfect_graphs(shape):
+    def coverage(image, colour):
+        pixels = np.float32(scenes.pixels_of(image, colour))
+        return cv2.resize(pixels, (shape[1] // 4, shape[0] // 4), interpolation=cv2.INTER_AREA)
+
     def encode(images):
-        cells = [
-            [
-                cv2.resize(
-                    np.float32(scenes.pixels_of(p, c)),
-                    (shape[1] // 4, shape[0] // 4),
-                    interpolation=cv2.INTER_AREA,
-                )
-                for c in COLOURS
-            ]
-            for p in images
-        ]
-        return (np.array(cells),)
+        return (np.array([[coverage(image, colour) for colour in COLOURS] for image in images]),)
 
     def decode(*frames):
         shares = np.concatenate(frames)
-        return fields_of(maximum_filter(shares, (1, 1, 3, 3)).argmax(1) + 1, shares.sum(1))
+        return maps_of(maximum_filter(shares, (1, 1, 3, 3)).argmax(1) + 1, shares.sum(1))
 
     return encode, decode
 
 
 def config(**changes):
     fields = {"size": 128, "overlap": 1, "sampling": "dense", "multi_scale": False, "training": {}}
-    return Config(("ant", "bee"), Architecture(frames=4), **fields | changes)
+    return Config(("ant", "bee"), ARCHITECTURE, **fields | changes)
+
+
+def perfect_tracker(**changes):
+    return HevisTracker(config(**changes), perfect_graphs, identity=f"perfect with {changes}")
 
 
 @pytest.mark.parametrize(
@@ -124,9 +125,9 @@ def test_a_tracklet_lasts_through_clips_and_windows(changes):
     frames = [
         scenes.scene(("red", 10 + 5 * i, 10), *[("green", 150 - 3 * i, 60)] * (i >= 6)) for i in range(23)
     ]
-    method, state, tracklets, ticks = HevisTracker(config(**changes), perfect_graphs), None, {}, []
+    tracker, state, tracklets, ticks = perfect_tracker(**changes), None, {}, []
     for window in split_windows(open_video(frames).frames(), max_frames=11):
-        observed, state = method.track(window, state, lambda: ticks.append(1))
+        observed, state = tracker.track(window, state, lambda: ticks.append(1))
         state = json.loads(json.dumps(state))
         for id, observations in observed.items():
             tracklets.setdefault(id, []).extend(observations)
@@ -148,44 +149,56 @@ def test_what_never_shows_in_two_frames_running_is_dropped():
         for i in range(12)
     ]
     (window,) = split_windows(open_video(frames).frames())
-    tracklets, _ = HevisTracker(config(sampling="sparse"), perfect_graphs).track(window, None, lambda: None)
+    tracklets, _ = perfect_tracker(sampling="sparse").track(window, None, lambda: None)
     assert [[observation.frame for observation in observations] for observations in tracklets.values()] == [
         [3, 4]
     ]
 
 
-@pytest.fixture
-def model(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        pipeline.HevisTracker, "load", lambda _, config, device: HevisTracker(config, perfect_graphs)
-    )
-    config().write(tmp_path / "model")
-    return tmp_path / "model"
-
-
 @pytest.mark.parametrize("strategy", ["dense", "sparse"])
-def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(model, strategy):
+def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(strategy):
     frames = scenes.walk("red", [*range(40, -40, -5), *[-40] * 16, *range(-40, 40, 5)])
     frames += scenes.walk("green", [35] * 5, shot=3)
-    tracks = toys.run(frames, model=model, sampling=strategy)
+    tracks = toys.run(frames, tracker=perfect_tracker(sampling=strategy))
     assert [(t.label, t.first_frame, t.last_frame) for t in tracks] == [("ant", 0, 47), ("bee", 48, 52)]
     assert tracks.classes == ("ant", "bee")
     assert tracks[1].scores["ant"] > 0.8 > 0.1 > tracks[1].scores["bee"]
 
 
-def test_a_result_knows_its_models_settings(model, cli, tmp_path):
-    clip = scenes.save(tmp_path / "clip.mp4", [scenes.scene(("red", 20, 10), ("green", 90, 60))] * 3)
-    status, out, _ = cli("run", clip, "-o", tmp_path, "--model", model, "--classes", "Bee")
+def test_classes_select_among_a_trackers_own():
+    frames = [scenes.scene(("red", 20, 10), ("green", 90, 60))] * 3
+    tracks = toys.run(frames, tracker=perfect_tracker(), classes=["Bee"])
+    assert [(track.label, track.num_frames) for track in tracks] == [("bee", 3)]
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """The folder of a tiny network that takes each whole frame for a bee."""
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")
+    network = Network(ARCHITECTURE, num_classes=2)
+    weights = {name: torch.zeros_like(weight) for name, weight in network.state_dict().items()}
+    weights["spike.head.bias"][:] = 3
+    weights["position.head.bias"][-3:] = -10  # log-precisions so low that one Gaussian spans the clip
+    weights["semantic.head.bias"][:] = torch.tensor([5, 0, 5])  # foreground, ant, bee
+    config().write(tmp_path / "model")
+    safetensors.torch.save_file(weights, tmp_path / "model/model.safetensors")
+    return tmp_path / "model"
+
+
+def test_a_result_records_its_models_settings(model, real_cli, cli, tmp_path):
+    clip = scenes.save(tmp_path / "clip.mp4", [scenes.scene()] * 3)
+    command = partial(real_cli, "run", clip, "-o", tmp_path, "--model", model, reid=toys.Embedder())
+    status, out, _ = command("--classes", "Bee")
     assert (status, "1 bee in 3 frames" in out) == (0, True)
-    for options, cause in ((("--model", model, "--sampling", "sparse"), "sampling"), ((), "preset")):
-        assert cause in cli("run", clip, "-o", tmp_path, *options)[2]
+    assert "sampling" in command("--sampling", "sparse")[2]
+    assert "preset" in cli("run", clip, "-o", tmp_path)[2]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"model": None, "sampling": "dense"}, "`sampling` needs `model`"),
-        ({"preset": "fast"}, "`preset` is for the staged method"),
+        ({"preset": "fast"}, "`preset` has no use with `model`"),
         ({"sampling": "random"}, "choose from dense, sparse"),
         ({"classes": ["person"]}, "choose from ant, bee"),
         ({"model": "nowhere"}, "nowhere is not a model: no such folder"),

@@ -8,9 +8,21 @@ import pytest
 import skimage.data
 
 import masklet
-from masklet.models import Checkpoint, Classifier, Detector, Embedder, Segmenter
-from masklet.models.runtime import backends, cache, precision
-from masklet.settings import Settings
+from masklet.models import (
+    Checkpoint,
+    ImageNetClassifier,
+    ReidEmbedder,
+    Sam2,
+    TransformersDetector,
+    classifier,
+    detector,
+    reid,
+    sam2,
+)
+from masklet.models.protocols import detect
+from masklet.models.runtime import cache, precision
+from masklet.models.runtime.backends import Network
+from masklet.settings import DEFAULT_CHECKPOINTS, DEFAULT_SEGMENTER
 from masklet.structures.boxes import box_ious
 from masklet.structures.images import resize
 from masklet.structures.masks import Mask
@@ -18,76 +30,100 @@ from tests.scenes import save
 
 pytestmark = pytest.mark.weights
 
-DEFAULT = Settings()
 ASTRONAUT = resize(skimage.data.astronaut(), 448, 448)
 CAT = resize(skimage.data.chelsea(), 448, 448)
 BOXES = np.array([[18, 14, 320, 447], [244, 300, 440, 447]], np.float32)  # she, and her helmet
 
 
-def on_torch(monkeypatch):
-    """Take the path that CUDA and MPS take, on the CPU."""
-    monkeypatch.setattr(
-        backends, "compiled_graph", lambda c, source, _: backends.torch_graph(c, source, "cpu")
-    )
+def default_network(role, load):
+    return Network(Checkpoint(DEFAULT_CHECKPOINTS[role], role), load, "cpu")
+
+
+@pytest.fixture
+def on_both_backends(monkeypatch):
+    """Calls a function under OpenVINO, and then under PyTorch, which is the path that CUDA and MPS take."""
+
+    def call(function):
+        for backend in ("openvino", "torch"):
+            monkeypatch.setenv("MASKLET_BACKEND", backend)
+            yield function()
+
+    return call
+
+
+@pytest.fixture
+def checked_in_f32(on_both_backends, monkeypatch):
+    """Asserts that the backends agree on a graph, and gives its outputs."""
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+
+    def check(network, spec, inputs, atol):
+        compiled, expected = on_both_backends(lambda: network.load_graph(spec, inputs)(*inputs))
+        for ours, theirs in zip(compiled, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=atol)
+        return expected
+
+    return check
+
+
+@pytest.fixture
+def sam2_on_torch(monkeypatch):
+    """Runs any graph of the default segmenter through PyTorch."""
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")
+    network = default_network("segmenter", sam2.load_module)
+    return lambda spec, *inputs: network.load_graph(spec, inputs)(*inputs)
 
 
 @pytest.mark.parametrize(
-    ("role", "source", "side"),
-    [("detector", "Detect", 448), ("classifier", "Classify", 224), ("reid", "Embed", 112)],
+    ("role", "load", "spec", "side"),
+    [
+        ("detector", detector.load_module, detector.DETECT, 448),
+        ("classifier", classifier.load_module, classifier.CLASSIFY, 224),
+        ("reid", reid.load_module, reid.EMBED, 112),
+    ],
+    ids=["detector", "classifier", "reid"],
 )
-def test_a_graph_in_f32_equals_its_source(monkeypatch, role, source, side):
-    monkeypatch.setenv("MASKLET_PRECISION", "f32")
-    checkpoint, inputs = Checkpoint(getattr(DEFAULT, role), role), [resize(CAT, side, side)[None]]
-    compiled = backends.compiled_graph(checkpoint, source, inputs)(*inputs)
-    for ours, theirs in zip(compiled, backends.torch_graph(checkpoint, source, "cpu")(*inputs), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+def test_a_compiled_graph_in_f32_equals_pytorch(checked_in_f32, role, load, spec, side):
+    checked_in_f32(default_network(role, load), spec, [resize(CAT, side, side)[None]], atol=2e-3)
 
 
-def test_the_segmenters_graphs_in_f32_equal_their_sources(monkeypatch):
+def test_the_segmenters_compiled_graphs_in_f32_equal_pytorch(checked_in_f32):
     """OpenVINO has miscompiled this encoder without a word."""
-    monkeypatch.setenv("MASKLET_PRECISION", "f32")
-    checkpoint, inputs = Checkpoint(DEFAULT.segmenter, "segmenter"), [ASTRONAUT[None]]
-    for source in ("Encode", "Decode"):
-        expected = backends.torch_graph(checkpoint, source, "cpu")(*inputs)
-        compiled = backends.compiled_graph(checkpoint, source, inputs)(*inputs)
-        for ours, theirs in zip(compiled, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=5e-3)
-        inputs = [*map(np.asarray, expected), BOXES[:1] / 448]
+    network = default_network("segmenter", sam2.load_module)
+    features = checked_in_f32(network, sam2.ENCODE, [ASTRONAUT[None]], atol=5e-3)
+    checked_in_f32(network, sam2.DECODE, [*features, BOXES[:1] / 448], atol=5e-3)
 
 
-def test_our_segmenter_at_its_native_size_is_the_stock_one(monkeypatch):
+def test_our_segmenter_at_its_native_size_is_the_stock_one(sam2_on_torch):
     import torch
     from transformers import Sam2Model, Sam2Processor
 
     image, box = resize(ASTRONAUT, 1024, 1024), np.array([[40, 32, 730, 1023]], np.float32)
-    processor = Sam2Processor.from_pretrained(DEFAULT.segmenter)
+    processor = Sam2Processor.from_pretrained(DEFAULT_SEGMENTER)
     inputs = processor(images=image, input_boxes=[box.tolist()], return_tensors="pt")
     with torch.no_grad():
-        stock = Sam2Model.from_pretrained(DEFAULT.segmenter)(**inputs, multimask_output=True)
-    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter")
-    features = backends.torch_graph(checkpoint, "Encode", "cpu")(image[None])
-    logits, ious = backends.torch_graph(checkpoint, "Decode", "cpu")(*features, box / 1024)
+        stock = Sam2Model.from_pretrained(DEFAULT_SEGMENTER)(**inputs, multimask_output=True)
+    logits, ious, _ = sam2_on_torch(sam2.DECODE, *sam2_on_torch(sam2.ENCODE, image[None]), box / 1024)
     np.testing.assert_allclose(logits[0, 1:], stock.pred_masks[0, 0], atol=1e-2)
     np.testing.assert_allclose(ious[0, 1:], stock.iou_scores[0, 0], atol=1e-3)
 
 
-def test_in_this_processors_precision_the_networks_say_what_their_sources_do(monkeypatch):
+def test_in_this_processors_precision_the_networks_agree_with_pytorch(on_both_backends):
     def answers():
-        detector = Detector(DEFAULT.detector, 448, "cpu")
-        found = detector([ASTRONAUT, CAT])
-        view = Segmenter(DEFAULT.segmenter, [(448, 448)], "cpu").look(ASTRONAUT, np.array([[0, 0, 448, 448]]))
+        detr = TransformersDetector()
+        found = detect(detr, [ASTRONAUT, CAT])
+        embedding = Sam2().encode(ASTRONAUT, np.array([[0, 0, 448, 448]]))
         whole = Mask.from_array(np.ones((448, 448)))
         return (
-            [detector.labels[some.scores[0].argmax()] for some in found],
-            np.array([some.boxes[0] for some in found]),
-            [readings[0][0] for readings in view.masks(BOXES)],
-            Classifier(DEFAULT.classifier, "cpu")(CAT, whole),
-            Embedder(DEFAULT.reid, "cpu")(CAT, whole),
+            [detr.labels[each.class_scores[0].argmax()] for each in found],
+            np.array([each.boxes[0] for each in found]),
+            [candidates[0].mask for candidates in embedding.segment(BOXES)],
+            ImageNetClassifier()(CAT, whole),
+            ReidEmbedder()(CAT, whole),
         )
 
-    labels, boxes, masks, probabilities, vector = answers()
-    on_torch(monkeypatch)
-    true_labels, true_boxes, true_masks, true_probabilities, true_vector = answers()
+    compiled, expected = on_both_backends(answers)
+    labels, boxes, masks, probabilities, vector = compiled
+    true_labels, true_boxes, true_masks, true_probabilities, true_vector = expected
     assert labels == true_labels == ["person", "cat"]
     assert box_ious(boxes, true_boxes).diagonal().min() > 0.9
     assert min(map(Mask.iou, masks, true_masks)) > 0.9
@@ -122,51 +158,44 @@ print(len(masklet.run(sys.argv[1], device="cpu")) > 0, {"torch", "transformers",
     assert done.stdout == "True set()\n"
 
 
-def test_our_memory_at_its_native_size_recalls_as_the_stock_one_does():
+def test_our_memory_at_its_native_size_recalls_as_the_stock_one_does(sam2_on_torch):
     import torch
     from transformers import Sam2VideoModel, Sam2VideoProcessor
 
     frames = [np.roll(resize(CAT, 1024, 1024), 40 * step, 1) for step in range(2)]
     box = np.array([[300, 260, 480, 520]], np.float32)
     model, processor = (
-        kind.from_pretrained(DEFAULT.segmenter) for kind in (Sam2VideoModel, Sam2VideoProcessor)
+        kind.from_pretrained(DEFAULT_SEGMENTER) for kind in (Sam2VideoModel, Sam2VideoProcessor)
     )
     session = processor.init_video_session(video=frames)
     processor.add_inputs_to_inference_session(session, 0, 1, input_boxes=[box.tolist()])
     with torch.no_grad():
         stock = [model(session, frame_idx=index).pred_masks[0, 0].numpy() for index in range(2)]
 
-    checkpoint = Checkpoint(DEFAULT.segmenter, "segmenter", "masklet.models.modules.memory_sources")
-    prompt, memorise, recall = (
-        backends.torch_graph(checkpoint, s, "cpu") for s in ("Prompt", "Memorise", "Recall")
-    )
-    encode = backends.torch_graph(Checkpoint(DEFAULT.segmenter, "segmenter"), "Encode", "cpu")
-    first, second = (encode(frame[None]) for frame in frames)
-    logits, _, pointers, _ = prompt(*first, box / 1024)
+    first, second = (sam2_on_torch(sam2.ENCODE, frame[None]) for frame in frames)
+    logits, _, pointers = sam2_on_torch(sam2.DECODE, *first, box / 1024)
     chosen = np.abs(logits[0] - stock[0]).mean((1, 2)).argmin()
-    (memory,) = memorise(first[0], pointers[0, 0], 1000 * logits[:, chosen])
-    logits, ious, _, presence = recall(memory, *second)
+    (memory,) = sam2_on_torch(sam2.MEMORIZE, first[0], pointers[0, 0], 1000 * logits[:, chosen])
+    logits, ious, _, presence = sam2_on_torch(sam2.RECALL, memory, *second)
     assert presence.item() > 0
     assert np.abs(logits[0, 1 + ious[0, 1:].argmax()] - stock[1]).mean() < 0.1
 
 
-def test_a_box_is_followed_both_ways_alike_by_the_graphs_and_their_sources(monkeypatch):
+def test_a_box_is_followed_both_ways_alike_by_both_backends(on_both_backends):
     frames, box = [np.roll(ASTRONAUT, -9 * step, 1) for step in range(3)], "1:235,300,431,447:helmet"
-    compiled = masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
-    on_torch(monkeypatch)
-    source = masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
-    assert min(compiled[frame].decode().iou(source[frame].decode()) for frame in range(3)) > 0.9
+    compiled, expected = on_both_backends(
+        lambda: masklet.run(frames, boxes=[box], device="cpu").masks_by_track()[1]
+    )
+    assert min(compiled[frame].decode().iou(expected[frame].decode()) for frame in range(3)) > 0.9
     assert np.diff([compiled[frame].decode().centroid[0] for frame in range(3)]) == pytest.approx(-9, abs=4)
 
 
 @pytest.mark.skipif(precision.cpu_precision() != "int8", reason="int8 is not this processor's precision")
 def test_the_default_int8_graphs_pass_their_check_with_room_to_spare():
-    Detector(DEFAULT.detector, 448, "cpu")([CAT])
-    Segmenter(DEFAULT.segmenter, [(448, 448)], "cpu").look(CAT, BOXES)
-    Classifier(DEFAULT.classifier, "cpu")
+    TransformersDetector()(CAT)
+    Sam2().encode(CAT, BOXES)
+    ImageNetClassifier()
     for role in ("detector", "segmenter", "classifier"):
-        folder = Checkpoint(getattr(DEFAULT, role), role).cache
-        paths = folder.glob(f"*-int8-{precision.processor_id()}/{cache.GRAPH}")
-        assert (
-            0 < max(cache.read(path).metadata["error"] for path in paths) < 0.8 * precision.TOLERANCES["int8"]
-        )
+        paths = Checkpoint(DEFAULT_CHECKPOINTS[role], role).cache.glob(f"*-int8-*/{cache.GRAPH}")
+        worst = max(cache.read(path).metadata["error"] for path in paths)
+        assert 0 < worst < 0.8 * precision.TOLERANCES["int8"]

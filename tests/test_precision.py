@@ -3,44 +3,50 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
 
-from masklet.models import Checkpoint
-from masklet.models.runtime import backends, cache, export, precision
+from masklet.models import Checkpoint, detector, reid, sam2
+from masklet.models.runtime import cache, export, precision, torch_backend
+from masklet.models.runtime.backends import Network
+from masklet.models.runtime.graphs import GraphSpec, Int8Layers
 from masklet.training.engine import trainer
-from tests import toy_graphs
+from tests.toy_graphs import Sound, Spoiled
 
 PROBE = precision.probe_images(32, 32)
 OTHER = precision.probe_images(32, 32, "cat")
+SOUND = GraphSpec("sound", int8_layers=Int8Layers.CONVOLUTIONS)
+SPOILED = replace(SOUND, name="spoiled")
+RECALL = replace(sam2.RECALL, forward=SOUND.forward)
 
 
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
-    """Its graphs are compiled in this process, and those that can be quantised are."""
-
-    def compile_here(folder, path, task):
-        export.write_graph(folder, path, task)
-
+    """Its graphs are compiled in this process, which saves importing PyTorch for each."""
     monkeypatch.setenv("MASKLET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(export, "run_process", compile_here)
-    for source in ("Sound", "Spoiled"):
-        monkeypatch.setitem(backends._SURVIVE_INT8, (toy_graphs.__name__, source), "quantize_convolutions")
+    monkeypatch.setenv("MASKLET_BACKEND", "openvino")
+    monkeypatch.setattr(export, "_run_child", export.GraphTask.write)
     safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
-    return Checkpoint(str(tmp_path), "model", toy_graphs.__name__)
+    return Checkpoint(str(tmp_path), "model")
 
 
-def error_against_f32(graph, source):
-    expected = backends.module_graph(getattr(toy_graphs, source)(), source, "cpu")(OTHER)
-    return precision.output_error(source, graph(OTHER), expected)
+def error_against_f32(graph, module, spec):
+    return precision.output_error(spec, graph(OTHER), torch_backend.torch_graph(module, spec, "cpu")(OTHER))
 
 
-def error_in(wanted, checkpoint, source, monkeypatch):
-    monkeypatch.setenv("MASKLET_PRECISION", wanted)
-    return error_against_f32(backends.compiled_graph(checkpoint, source, [PROBE]), source)
+@pytest.fixture
+def error_in(checkpoint, monkeypatch):
+    """Compiles a toy network with a precision requested, and gives its error on another image."""
+
+    def error(wanted, load=Sound, spec=SOUND):
+        monkeypatch.setenv("MASKLET_PRECISION", wanted)
+        return error_against_f32(Network(checkpoint, load, "cpu").load_graph(spec, [PROBE]), load(), spec)
+
+    return error
 
 
 @pytest.mark.parametrize(("machine", "default"), [("x86_64", "int8"), ("AMD64", "int8"), ("arm64", "f32")])
@@ -50,23 +56,28 @@ def test_the_default_depends_on_the_architecture_alone(monkeypatch, machine, def
     assert precision.cpu_precision() == default
 
 
-def test_a_graph_that_int8_spoils_stays_in_f32(checkpoint, monkeypatch, caplog):
-    assert 1e-4 < error_in("int8", checkpoint, "Sound", monkeypatch) < 0.1
+def test_a_graph_that_int8_spoils_stays_in_f32(error_in, caplog):
+    assert 1e-4 < error_in("int8") < 0.1
     assert "so it runs" not in caplog.text
-    assert error_in("int8", checkpoint, "Spoiled", monkeypatch) < 0.01
+    assert error_in("int8", Spoiled, SPOILED) < 0.01
     assert "in int8, so it runs in f32" in caplog.text
 
 
+def test_int8_is_kept_to_the_backbone_whose_accuracy_is_known(checkpoint, error_in):
+    other, own = (replace(SOUND, int8_backbone=name) for name in ("some/other", checkpoint.name))
+    assert error_in("int8", spec=other) < 1e-4 < error_in("int8", spec=own)
+
+
 @pytest.mark.skipif(not precision.cpu_has_bf16(), reason="the processor has no bf16")
-def test_bf16_is_checked_and_switches_on_a_warm_cache(checkpoint, monkeypatch):
-    errors = [error_in(wanted, checkpoint, "Sound", monkeypatch) for wanted in ("bf16", "f32", "bf16")]
+def test_bf16_is_checked_and_switches_on_a_warm_cache(error_in):
+    errors = [error_in(wanted) for wanted in ("bf16", "f32", "bf16")]
     assert errors[1] < 1e-4 < errors[0] == errors[2]
-    assert error_in("bf16", checkpoint, "Spoiled", monkeypatch) < 0.01
+    assert error_in("bf16", Spoiled, SPOILED) < 0.01
 
 
-def test_each_precision_and_each_processor_has_its_own_verdict(checkpoint, monkeypatch):
+def test_each_precision_and_each_processor_has_its_own_verdict(checkpoint, error_in, monkeypatch):
     def entries(wanted):
-        error_in(wanted, checkpoint, "Sound", monkeypatch)
+        error_in(wanted)
         return len(list(checkpoint.cache.glob(f"*/{cache.GRAPH}")))
 
     assert [entries(wanted) for wanted in ("bf16", "f32", "int8", "bf16")] == [1, 2, 3, 3]
@@ -74,18 +85,20 @@ def test_each_precision_and_each_processor_has_its_own_verdict(checkpoint, monke
     assert entries("int8") == 4
 
 
-def test_recall_is_in_f32_by_rule(checkpoint, monkeypatch):
-    error_in("bf16", checkpoint, "Recall", monkeypatch)
+def test_memory_attention_is_always_in_f32(checkpoint, error_in):
+    error_in("bf16", spec=RECALL)
     (path,) = checkpoint.cache.glob(f"*/{cache.GRAPH}")
     assert cache.read(path).metadata["precision"] == "f32"
 
 
-@pytest.mark.parametrize(("source", "half"), [("Sound", True), ("Spoiled", False), ("Recall", False)])
-def test_half_precision_is_kept_only_where_it_agrees(monkeypatch, source, half):
+@pytest.mark.parametrize(
+    ("load", "spec", "half"), [(Sound, SOUND, True), (Spoiled, SPOILED, False), (Sound, RECALL, False)]
+)
+def test_half_precision_is_kept_only_where_it_agrees(monkeypatch, load, spec, half):
     """The CPU's autocast stands in for CUDA's."""
     monkeypatch.delenv("MASKLET_PRECISION", raising=False)
-    graph = backends.checked_graph(getattr(toy_graphs, source)(), source, [PROBE], "cpu")
-    error = error_against_f32(graph, source)
+    graph = torch_backend.half_precision_graph(load(), spec, [PROBE], "cpu")
+    error = error_against_f32(graph, load(), spec)
     assert 0 < error < 0.01 if half else error == 0
 
 
@@ -100,7 +113,7 @@ def test_a_detectors_queries_may_permute_but_not_lose_or_gain_an_object():
 
     def error(objects, true_objects):
         found = outputs(objects, random.permutation(20))
-        return precision.output_error("Detect", found, outputs(true_objects, np.arange(20)))
+        return precision.output_error(detector.DETECT, found, outputs(true_objects, np.arange(20)))
 
     assert max(error(6, 6), error(1, 1)) < 0.1
     assert min(error(1, 2), error(2, 1)) > max(precision.TOLERANCES.values())
@@ -108,9 +121,8 @@ def test_a_detectors_queries_may_permute_but_not_lose_or_gain_an_object():
 
 def test_an_output_that_is_not_finite_fails():
     ones = np.ones(3, np.float32)
-    assert precision.output_error("Embed", [ones, ones * np.nan], [ones, ones]) > max(
-        precision.TOLERANCES.values()
-    )
+    error = precision.output_error(reid.EMBED, [ones, ones * np.nan], [ones, ones])
+    assert error > max(precision.TOLERANCES.values())
 
 
 class OnMps:
@@ -135,17 +147,18 @@ def tensors_stay_on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch, "tensor", lambda array, device: torch.from_numpy(array))
 
 
-@pytest.mark.parametrize(("drift", "device"), [(1e-3, "mps"), (1, "cpu")])
-def test_mps_is_checked_against_the_cpu(tensors_stay_on_the_cpu, drift, device):
-    backends.checked_graph(module := OnMps(drift, set()), "Embed", [np.ones(2)], "mps")
-    assert module.device == device
+@pytest.mark.parametrize(("drift", "kept_drift"), [(1e-3, 1e-3), (1, 0)])
+def test_mps_is_kept_only_where_it_agrees_with_the_cpu(tensors_stay_on_the_cpu, drift, kept_drift):
+    graph = torch_backend.mps_graph(OnMps(drift, set()), OnMps(drift, set()), reid.EMBED, [np.ones(2)])
+    assert graph(np.zeros(2))[0] == pytest.approx(kept_drift)
 
 
 def test_one_thread_uses_mps_at_a_time_and_no_tensor_leaves_it(tensors_stay_on_the_cpu):
     inside = set()
     modules = [OnMps(0, inside) for _ in range(4)]
+    spec = GraphSpec("encode", keep_on_device=True)
     with ThreadPoolExecutor(4) as pool:
-        outputs = list(pool.map(lambda m: backends.module_graph(m, "Encode", "mps")(np.ones(2)), modules))
+        outputs = list(pool.map(lambda m: torch_backend.torch_graph(m, spec, "mps")(np.ones(2)), modules))
     assert [module.most_inside for module in modules] == [1] * 4
     assert isinstance(outputs[0][0], np.ndarray)
 
@@ -170,12 +183,12 @@ class Task:
         return torch.optim.SGD(self.module.parameters())
 
 
-@pytest.mark.parametrize(("source", "mixed"), [("Sound", True), ("Spoiled", False)])
-def test_training_keeps_mixed_precision_only_where_the_losses_agree(monkeypatch, source, mixed):
+@pytest.mark.parametrize(("network", "mixed"), [(Sound, True), (Spoiled, False)])
+def test_training_keeps_mixed_precision_only_where_the_losses_agree(monkeypatch, network, mixed):
     from accelerate.state import AcceleratorState
 
     monkeypatch.setenv("MASKLET_PRECISION", "bf16")
-    task = Task(getattr(toy_graphs, source)())
+    task = Task(network())
     AcceleratorState._reset_state(True)  # Accelerate keeps one precision for a whole process
     try:
         trainer.Trainer(task, trainer.start_processes("cpu"))

@@ -13,9 +13,11 @@ import safetensors.numpy
 
 import masklet
 from masklet.linking import TrackletFeatures
-from masklet.models import Checkpoint
-from masklet.models.runtime import backends
+from masklet.models import Checkpoint, detector, reid, sam2
+from masklet.models.loading import identity_of
+from masklet.models.runtime.backends import Network
 from masklet.store import Store
+from masklet.trackers.hevis import graphs as hevis
 from tests import scenes, toy_models, toys
 from tests.builders import contents
 
@@ -62,9 +64,10 @@ def test_a_result_opens_whole(result):
         assert Path("tables", table).read_bytes() == (FIXTURES / result / "street" / table).read_bytes()
 
 
-@pytest.mark.parametrize("result", EXPECTED)
-def test_the_command_that_made_a_result_skips_it(cli, result):
-    status, _, messages = cli("run", "street.mp4", "-o", result, *COMMANDS[result])
+@pytest.mark.parametrize("result", [pytest.param("corrected", marks=pytest.mark.weights), "boxed"])
+def test_the_command_that_made_a_result_skips_it(real_cli, result):
+    """The results record the default checkpoints. Without boxes, the detector's is read for its labels."""
+    status, _, messages = real_cli("run", "street.mp4", "-o", result, *COMMANDS[result])
     assert (status, "finished already" in messages) == (0, True)
     assert everything_in(result) == EXPECTED[result]
 
@@ -80,18 +83,19 @@ def test_corrections_can_be_made_and_undone():
     assert [track.label for track in editor.tracks] == ["car", "person", "person"]
 
 
-def test_the_networks_give_what_they_gave():
-    def call(role, source, *inputs, sources="masklet.models.modules.sources"):
-        return backends.torch_graph(Checkpoint(role, role, sources), source, "cpu")(*inputs)
+def test_the_networks_give_what_they_gave(monkeypatch):
+    def call(name, load, spec, *inputs):
+        return Network(Checkpoint(name, name), load, "cpu").load_graph(spec, inputs)(*inputs)
 
-    image, hevis = scenes.scene(("red", 50, 40))[None], {"sources": "masklet.trackers.hevis.network"}
-    box = np.float32([[0.5, 0.4, 0.85, 0.85]])
-    pyramid = call("hevis", "Encode", image[:, 32:96, 32:96], **hevis)
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")
+    image, box = scenes.scene(("red", 50, 40))[None], np.float32([[0.5, 0.4, 0.85, 0.85]])
+    features = call("segmenter", sam2.load_module, sam2.ENCODE, image[:, :96, :96])
+    pyramid = call("hevis", hevis.load_module, hevis.ENCODE, image[:, 32:96, 32:96])
     outputs = {
-        "detector": call("detector", "Detect", image[:, :96, :128]),
-        "reid": call("reid", "Embed", image[:, :112, :112]),
-        "segmenter": call("segmenter", "Decode", *call("segmenter", "Encode", image[:, :96, :96]), box),
-        "hevis": call("hevis", "Decode", *pyramid * 4, **hevis),
+        "detector": call("detector", detector.load_module, detector.DETECT, image[:, :96, :128]),
+        "reid": call("reid", reid.load_module, reid.EMBED, image[:, :112, :112]),
+        "segmenter": call("segmenter", sam2.load_module, sam2.DECODE, *features, box),
+        "hevis": call("hevis", hevis.load_module, hevis.DECODE, *pyramid * 4),
     }
     for key, expected in safetensors.numpy.load_file("outputs.safetensors").items():
         name, position = key.split(".")
@@ -118,12 +122,19 @@ def test_reading_leaves_the_file_as_it_is_and_writing_upgrades_it():
     assert (version(), [track.id for track in masklet.load("corrected")]) == (2, [1, 4])
 
 
-def test_the_summaries_that_linking_reads_open_whole():
+def test_the_tracklet_features_that_linking_reads_open_whole():
     for _, stored in Store.open(Path("corrected/street/tracks.sqlite")).all_features():
         assert TrackletFeatures.from_bytes(stored).to_bytes() == stored
 
 
 def test_an_unfinished_run_starts_again_and_says_so(cli):
+    """The release ran toy models under the default checkpoints' names, so the copy is given the toys' own."""
+    with closing(sqlite3.connect("unfinished/street/tracks.sqlite")) as db, db:
+        (recorded,) = db.execute("SELECT value FROM meta WHERE key = 'settings'").fetchone()
+        settings = json.loads(recorded) | {
+            role: identity_of(toy, role) for role, toy in toys.models().items()
+        }
+        db.execute("UPDATE meta SET value = ? WHERE key = 'settings'", [json.dumps(settings)])
     status, _, messages = cli("run", "street.mp4", "-o", "unfinished")
     assert (status, "starts again" in messages) == (0, True)
     assert contents(masklet.load("unfinished")) == contents(toys.run("street.mp4"))

@@ -5,7 +5,7 @@ import transformers
 
 
 def rt_detr(folder, labels):
-    """Sigmoid scores, a fixed input size and no normalisation."""
+    """Sigmoid scores, a fixed input size and no normalization."""
     backbone = transformers.RTDetrResNetConfig(
         embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1] * 4, out_indices=[2, 3, 4]
     )
@@ -22,7 +22,7 @@ def rt_detr(folder, labels):
         id2label=dict(enumerate(labels)),
     )
     processor = transformers.RTDetrImageProcessor(size={"height": 96, "width": 128})
-    return _saved(folder, transformers.RTDetrForObjectDetection, config, processor)
+    return _saved(folder, _random(transformers.RTDetrForObjectDetection, config), processor)
 
 
 def detr(folder, labels, backbone=None):
@@ -37,24 +37,28 @@ def detr(folder, labels, backbone=None):
         backbone_config=backbone, d_model=32, num_queries=10, id2label=dict(enumerate(labels)), **sizes
     )
     processor = transformers.DetrImageProcessor(size={"height": 96, "width": 128})
-    return _saved(folder, transformers.DetrForObjectDetection, config, processor)
+    return _saved(folder, _random(transformers.DetrForObjectDetection, config), processor)
 
 
 def dinov2(folder):
     config = transformers.Dinov2Config(
         hidden_size=32, num_hidden_layers=3, num_attention_heads=2, image_size=112
     )
-    return _saved(folder, transformers.Dinov2Model, config, transformers.BitImageProcessor())
+    return _saved(folder, _random(transformers.Dinov2Model, config), transformers.BitImageProcessor())
 
 
-def _saved(folder, kind, config, processor):
+def _random(kind, config):
     torch.manual_seed(0)
     model = kind(config)
-    for module in model.modules():  # as initialised, it answers the same to every picture
+    for module in model.modules():  # as initialized, it answers the same to every image
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
         if isinstance(module, torch.nn.BatchNorm2d | torch.nn.LayerNorm):
             torch.nn.init.ones_(module.weight)
+    return model
+
+
+def _saved(folder, model, processor):
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
@@ -87,4 +91,6 @@ def sam2(folder, **changes):
         **dict.fromkeys(widths, 128),
         **changes,
     )
-    return _saved(folder, transformers.Sam2VideoModel, config, transformers.Sam2ImageProcessor())
+    model = _random(transformers.Sam2VideoModel, config)
+    torch.nn.init.ones_(model.mask_decoder.pred_obj_score_head.proj_out.bias)  # objects are always in view
+    return _saved(folder, model, transformers.Sam2ImageProcessor())

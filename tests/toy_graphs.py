@@ -1,4 +1,4 @@
-"""Two-layer networks that stand in for a checkpoint's sources."""
+"""Two-layer networks that stand in for a checkpoint's module. Each class also serves as its own loader."""
 
 import time
 
@@ -27,10 +27,6 @@ class Spoiled(Sound):
             self.first.bias += 4096
             self.second.weight.copy_(torch.eye(16)[..., None, None])
             self.second.bias.fill_(-4096)
-
-
-class Recall(Sound):
-    """It has the name of the graph that must always run in f32."""
 
 
 class Stalled(nn.Module):
