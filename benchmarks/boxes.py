@@ -5,7 +5,7 @@ from itertools import islice
 
 import masklet
 from benchmarks import common
-from masklet.training.distillation.agreement import box_of
+from masklet.training.distillation.agreement import box_prompt
 from masklet.video import open_video
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     for name, path in common.videos(options.data, "davis").items():
         if name not in (options.only or truth):
             continue
-        boxes = [box_of(truth[name], track.id, track.first_frame) for track in truth[name]]
+        boxes = [box_prompt(truth[name], track.id, track.first_frame) for track in truth[name]]
         if not predictions:  # load the graphs before the clock starts
             images = [frame.image for frame in islice(open_video(path).frames(), 2)]
             pipeline.run(images, boxes=[boxes[0]._replace(frame=0)])

@@ -139,8 +139,8 @@ def test_the_teaching_pages_commands_and_program_run(
     pair = [scenes.scene(("red", 20 + step, 10), ("green", 140 - step, 70)) for step in range(40)]
     for name in ("cage", "cage-2", "clips/d"):
         scenes.save(folder / f"{name}.mp4", pair)
-    monkeypatch.setattr("masklet.training.finetuning.segmenter._HELD_OUT", 1)
-    monkeypatch.setattr("masklet.training.finetuning.detector._HELD_OUT", 1)
+    monkeypatch.setattr("masklet.training.finetuning.segmenter._MAX_VALIDATION_FRAMES", 1)
+    monkeypatch.setattr("masklet.training.finetuning.detector._MAX_VALIDATION_FRAMES", 1)
     assert "1 person" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
     assert masklet.load("out/cage-2").classes == ("mouse",)
     run_program(blocks("docs/teaching.md", "python")[0])

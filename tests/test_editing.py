@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import masklet
 from masklet import MaskletError
 from masklet.store import Store
-from masklet.training.data.datasets import DataSet
+from masklet.training.data.datasets import Dataset
 from masklet.training.distillation import pseudo_labels
 from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video
@@ -134,14 +134,16 @@ def test_export_eval_render_train_and_distill_see_them(editor):
     assert masklet.evaluate("before.json", "out").overall["J&F_in_view"] < 50
     masklet.render("out", "b.mp4")
     assert alike(next(open_video("b.mp4").frames()).image, FRAMES[0])
-    assert DataSet.read(Path("out")).labels == ["=robot"]
+    assert Dataset.read(Path("out")).labels == ["=robot"]
 
     labeller = PseudoLabeller(Path("labels"), 40, toys.pipeline(), lambda *_: None)
     (footage,) = find_footage([Path("out")], None)
-    pseudo_labels.check_sought(
-        [footage], [pseudo_labels.classes_sought(footage, labeller.teacher)], ["=robot"], False
+    pseudo_labels.check_classes_searched(
+        [footage], [pseudo_labels.searched_classes(footage, labeller.teacher)], ["=robot"], False
     )
-    taught = [pseudo_labels.lesson(stretch, ["=robot", "car"]) for stretch in labeller.label([footage])]
+    taught = [
+        pseudo_labels.training_targets(stretch, ["=robot", "car"]) for stretch in labeller.label([footage])
+    ]
     assert [sum(track.num_frames for track in each) for each in taught] == [6, 8, 2, 8, 8]
 
 

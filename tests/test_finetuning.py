@@ -20,7 +20,7 @@ from masklet.models.detector import DetectorCard
 from masklet.models.modules.detector import DetectorModule
 from masklet.models.runtime.backends import load_module
 from masklet.structures.masks import Mask
-from masklet.training.data.datasets import DataSet
+from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import CachedVideo
 from masklet.training.engine import trainer
 from masklet.training.finetuning import detector
@@ -199,7 +199,7 @@ def test_sets_are_drawn_by_weight_and_their_rare_classes_as_often_as_common_ones
 
 
 def test_classes_are_merged_and_ignored(insects):
-    sets = [DataSet.read(insects)]
+    sets = [Dataset.read(insects)]
     (merged,) = remap_classes(sets, {"Bee": "ant"}, [])
     assert (merged.labels, len(merged.videos[0])) == (["ant"], 2)
     (ignoring,) = remap_classes(sets, {}, ["bee"])
@@ -214,7 +214,7 @@ def test_one_output_for_ape_and_monkey_is_shared_out_by_the_classifier():
 
 
 def test_a_users_mouse_is_not_the_computers(insects):
-    data = DataSet.read(insects)
+    data = Dataset.read(insects)
     mice, desks = (
         remap_classes([data], {"bee": "mouse", "ant": other}, [])[0] for other in ("giant_panda", "keyboard")
     )
@@ -239,7 +239,7 @@ def test_one_name_given_to_a_set_without_classes_is_a_new_class(folder):
 
 
 def test_a_fifth_is_held_out_by_video_or_else_by_time(insects):
-    data = DataSet.read(insects)
+    data = Dataset.read(insects)
     learned, held = data.split()
     assert [list(part.videos[0].video.frame_numbers) for part in (learned, held)] == [
         [*range(16)],
@@ -275,9 +275,9 @@ def open_images(folder):
 @pytest.mark.parametrize(
     ("old", "new"), [(b"", b""), (b",1\r", b",1.0\r"), (b",", b", "), (b"XMin", b"xmin")]
 )
-def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images, old, new):
+def test_open_images_boxes_are_read_for_the_images_at_hand(open_images, old, new):
     open_images.write_bytes(open_images.read_bytes().replace(old, new))
-    data = DataSet.read(open_images, boxes=True)
+    data = Dataset.read(open_images, boxes=True)
     first, second = data.videos
     assert [(track.label, track.crowd) for track in first] == [
         ("person", False),
@@ -300,7 +300,7 @@ def test_open_images_boxes_are_read_for_the_pictures_at_hand(open_images, old, n
 def test_a_fault_in_open_images_boxes_is_named(open_images, old, new, cause):
     open_images.write_bytes(open_images.read_bytes().replace(old.encode(), new.encode()))
     with pytest.raises(MaskletError, match=cause):
-        DataSet.read(open_images, boxes=True)
+        Dataset.read(open_images, boxes=True)
 
 
 def test_boxes_alone_teach_a_detector_and_nothing_else(folder, open_images):

@@ -15,7 +15,7 @@ import masklet
 from masklet import MaskletError
 from masklet.structures.images import resize
 from masklet.structures.masks import Mask
-from masklet.training.data.datasets import DataSet
+from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.distillation.labelling import PseudoLabeller, find_footage
 from masklet.video import open_video, read_frames
@@ -162,7 +162,7 @@ def test_footage_gives_what_its_clean_twin_does(kind):
     assert drawn[0].pixel_aspect == pytest.approx(twin.aspect)
     assert shows(drawn[25].image[: twin.shape[0], : twin.shape[1]], 25, twin.tolerance + 1)
 
-    frame_cache = FrameCache(DataSet.read(Path("out")), ["car"], 192, Path("corpus"))
+    frame_cache = FrameCache(Dataset.read(Path("out")), ["car"], 192, Path("corpus"))
     frame_cache.write(lambda _: None)
     image, ids = frame_cache.cached_videos[0].read(25)
     assert frame_cache.cached_videos[0].shape == (192, 352)

@@ -11,7 +11,7 @@ from PIL import Image
 import masklet
 from masklet import MaskletError
 from masklet.training import RECIPES
-from masklet.training.data.datasets import UNKNOWN, DataSet, choose_classes
+from masklet.training.data.datasets import UNKNOWN, Dataset, choose_classes
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.hevis.clips import Clips
 from tests import builders, scenes, toys
@@ -21,7 +21,7 @@ RECIPE = replace(RECIPES["small"], size=128, paste=0.0)
 
 
 def frame_cache(path, folder, classes=None, footage=()):
-    data = DataSet.read(path, footage)
+    data = Dataset.read(path, footage)
     made = FrameCache(data, choose_classes([data], classes), RECIPE.size, folder / "frames")
     made.write(lambda _: None)
     return made
@@ -67,16 +67,16 @@ def test_a_davis_download_is_read_as_it_is(tmp_path):
         made = frame_cache(tmp_path / "DAVIS/Annotations/480p" / path, tmp_path / path)
         assert_masks_fit(made, 20)
         assert made.cached_videos[0].classes == (UNKNOWN, UNKNOWN)
-    assert DataSet.read(tmp_path / "DAVIS").path == tmp_path / "DAVIS/Annotations/480p"
+    assert Dataset.read(tmp_path / "DAVIS").path == tmp_path / "DAVIS/Annotations/480p"
 
 
 def test_a_result_is_a_training_set_even_after_its_video_has_moved(tmp_path):
     toys.run(passing(tmp_path / "passing.mp4").video.source, tmp_path / "out", overlay=False)
     shutil.move(tmp_path / "passing.mp4", tmp_path / "out/passing/elsewhere.mp4")
     with pytest.raises(
-        MaskletError, match="cannot find the pictures of passing; give their folder with `footage`"
+        MaskletError, match="cannot find the images of passing; give their folder with `footage`"
     ):
-        DataSet.read(tmp_path / "out")
+        Dataset.read(tmp_path / "out")
     (tmp_path / "new").mkdir()
     shutil.move(tmp_path / "out/passing/elsewhere.mp4", tmp_path / "new/passing.mp4")
     assert_masks_fit(frame_cache(tmp_path / "out", tmp_path, footage=[tmp_path / "new"]), 20)
@@ -101,14 +101,14 @@ def test_pascal_voc_is_read_with_its_own_classes_or_a_label_map(tmp_path):
 def test_a_coco_download_is_read_as_it_is(data, tmp_path):
     made = frame_cache(data / "coco/annotations/instances_val2017.json", tmp_path, "ytvis2019")
     with pytest.raises(MaskletError, match=r"try .*instances_train2017.json or .*instances_val2017.json"):
-        DataSet.read(data / "coco")
+        Dataset.read(data / "coco")
     assert 20 < len(made.cached_videos) < 50
     assert {0, 5} <= {
         kind for cached_video in made.cached_videos for kind in cached_video.classes
     }  # person, and car as sedan
 
 
-def test_a_picture_becomes_a_moving_clip_whose_masks_move_with_it(tmp_path):
+def test_an_image_becomes_a_moving_clip_whose_masks_move_with_it(tmp_path):
     clips = Clips([frame_cache(voc(tmp_path / "voc"), tmp_path).cached_videos], [1], RECIPE, seed=0)
     for number in range(8):
         images, ids, classes = clips[number]
@@ -145,7 +145,7 @@ def test_sets_are_mixed_by_weight(tmp_path):
 
 def named(*labels):
     drafts = [builders.track(id, [builders.block(0, 0, 9, 9)], label) for id, label in enumerate(labels, 1)]
-    return DataSet("set", [builders.video(drafts, 1, classes=labels)])
+    return Dataset("set", [builders.video(drafts, 1, classes=labels)])
 
 
 def test_synonyms_are_one_class_across_sets_but_not_within_one():
@@ -166,9 +166,9 @@ def test_a_computers_mouse_is_never_learned_as_the_animal():
     assert list(sets[1].class_indices(choose_classes(sets, "ytvis2019"))) == ["dog"]
 
 
-def test_the_fingerprint_follows_the_masks_and_the_pictures_but_not_their_place(tmp_path):
+def test_the_fingerprint_follows_the_masks_and_the_images_but_not_their_place(tmp_path):
     def fingerprint(path):
-        return FrameCache(DataSet.read(path), ["object"], 128, tmp_path).fingerprint()
+        return FrameCache(Dataset.read(path), ["object"], 128, tmp_path).fingerprint()
 
     first = fingerprint(folder := data_set(tmp_path, "davis"))
     folder = folder.rename(tmp_path / "moved")
@@ -182,15 +182,15 @@ def test_the_fingerprint_follows_the_masks_and_the_pictures_but_not_their_place(
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda file: file.unlink(), "has no picture for 00007.jpg"),
-        (lambda file: file.write_bytes(file.read_bytes()[:900]), "cannot read .*00007.jpg as a picture"),
+        (lambda file: file.unlink(), "has no image for 00007.jpg"),
+        (lambda file: file.write_bytes(file.read_bytes()[:900]), "cannot read .*00007.jpg as an image"),
         (
             lambda file: Image.new("RGB", (20, 12)).save(file),
             "frame 00007 .* is 20×12, but its masks are 200×120",
         ),
     ],
 )
-def test_a_faulty_picture_is_named(tmp_path, spoil, message):
+def test_a_faulty_image_is_named(tmp_path, spoil, message):
     spoil(data_set(tmp_path) / "JPEGImages/passing/00007.jpg")
     with pytest.raises(MaskletError, match=message):
         frame_cache(tmp_path / "set", tmp_path)
@@ -210,4 +210,4 @@ def test_a_set_without_objects_is_refused(tmp_path):
     path = data_set(tmp_path) / "instances.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"annotations": None}))
     with pytest.raises(MaskletError, match="has no annotated objects"):
-        DataSet.read(path)
+        Dataset.read(path)

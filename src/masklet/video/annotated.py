@@ -16,7 +16,7 @@ def read_frames(info: VideoInfo) -> Iterator[RgbImage]:
     Raise `MaskletError` if the footage is missing, has changed, or is not of the masks' size.
     """
     if info.source is None:
-        raise MaskletError(f"the pictures of {info.name} are needed, but its tracks don't say where they are")
+        raise MaskletError(f"the images of {info.name} are needed, but its tracks don't say where they are")
     if not info.source.exists():
         raise MaskletError(f"the video of {info.name} is no longer at {info.source}")
     if info.frame_names and info.source.is_dir() and not info.fingerprint:
@@ -41,7 +41,7 @@ def _image_files(folder: Path, names: Sequence[str]) -> list[Path]:
     if not all(file.is_file() for file in files):
         by_stem = {file.stem: file for file in folders.list_files(folder)}
         if missing := [file.name for file in files if file.stem not in by_stem]:
-            raise MaskletError(f"{folder} has no picture for {missing[0]}")
+            raise MaskletError(f"{folder} has no image for {missing[0]}")
         files = [by_stem[file.stem] for file in files]
     return files
 

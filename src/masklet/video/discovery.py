@@ -54,7 +54,7 @@ def _expand(path: Path) -> list[Path]:
     if len(videos) < 2 and len(images := folders.list_files(path)) > 2 * len(videos):
         if videos:
             log.warning(
-                "%s: took its %d pictures for frames, and left out %s", path, len(images), videos[0].name
+                "%s: took its %d images for frames, and left out %s", path, len(images), videos[0].name
             )
         return [path]
     if not videos:

@@ -30,7 +30,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         # An I/O error may pass, so it does not count as damage.
         error_type = MaskletError if getattr(error, "errno", None) else DamagedVideoError
-        raise error_type(f"cannot read {path} as a picture: {first_line(error)}") from error
+        raise error_type(f"cannot read {path} as an image: {first_line(error)}") from error
 
 
 def read_images(paths: Sequence[Path]) -> Iterator[RgbImage]:

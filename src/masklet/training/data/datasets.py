@@ -31,7 +31,7 @@ _IMAGE_FOLDERS = ("JPEGImages", "videos", "images", "image_02", "training/image_
 
 
 @dataclass(frozen=True)
-class DataSet:
+class Dataset:
     """The annotated videos or images of one path. An image is a video of one frame."""
 
     path: Path
@@ -40,7 +40,7 @@ class DataSet:
     """Whether only some objects are labelled, so that the rest of an image is not known to be background."""
 
     @classmethod
-    def read(cls, path: Path, footage: Sequence[Path] = (), boxes: bool = False) -> "DataSet":
+    def read(cls, path: Path, footage: Sequence[Path] = (), boxes: bool = False) -> "Dataset":
         """Read annotations, and find the images or the video file of each annotated video.
 
         These are where the annotations say, or else in `footage` or near the annotations. With `boxes`, an
@@ -69,7 +69,7 @@ class DataSet:
                 )
                 if source is None:
                     advice = "give their folder with `footage`"
-                    raise MaskletError(f"{path}: cannot find the pictures of {name}; {advice}")
+                    raise MaskletError(f"{path}: cannot find the images of {name}; {advice}")
                 tracks = _with_source(tracks, source)
             if len(tracks):
                 videos.append(tracks)
@@ -104,7 +104,7 @@ class DataSet:
             label: classes.index(name) for label, name in match_classes(self.declared_labels, classes).items()
         }
 
-    def relabelled(self, rename: Callable[[str], str | None]) -> "DataSet":
+    def relabelled(self, rename: Callable[[str], str | None]) -> "Dataset":
         """Return a copy with renamed classes. Objects of a class renamed to None become ignore regions."""
         names = {label: rename(label) for label in self.declared_labels}
         if all(old == new for old, new in names.items()):
@@ -119,7 +119,7 @@ class DataSet:
 
         return replace(self, videos=list(map(changed, self.videos)))
 
-    def split(self, protected: Collection[str] = (), min_videos: int = 1) -> tuple["DataSet", "DataSet"]:
+    def split(self, protected: Collection[str] = (), min_videos: int = 1) -> tuple["Dataset", "Dataset"]:
         """Return a training set and a validation set, which has every fifth video or image.
 
         The last training video with one of the `protected` classes is never held out. If that gives fewer
@@ -158,7 +158,7 @@ def subsample(items: Sequence[Item], max_count: int) -> list[Item]:
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, max_count, dtype=int))]
 
 
-def choose_classes(datasets: Sequence[DataSet], wanted: str | Sequence[str] | None) -> tuple[str, ...]:
+def choose_classes(datasets: Sequence[Dataset], wanted: str | Sequence[str] | None) -> tuple[str, ...]:
     """Return the classes to train on: those of `wanted`, which is a list or the name of a vocabulary.
 
     Without it they are all that the datasets have, with synonyms across datasets merged.
@@ -218,9 +218,7 @@ def _with_source(tracks: Tracks, source: Path) -> Tracks:
             times = default_timestamps(max(numbers[-1] + 1, tracks.video.num_frames))
             sampled = tracks.with_video(replace(tracks.video, times=times)).sample(numbers)
             if sum(track.num_frames for track in sampled) < sum(track.num_frames for track in tracks):
-                raise MaskletError(
-                    f"{tracks.video.name} has masks in frames that {source} has no picture for"
-                )
+                raise MaskletError(f"{tracks.video.name} has masks in frames that {source} has no image for")
             tracks = sampled.with_video(replace(sampled.video, frame_names=footage.frame_names))
         else:
             tracks = fit_to_video(tracks, replace(tracks.video, times=default_timestamps(footage.count())))

@@ -19,7 +19,7 @@ from masklet.errors import MaskletError
 from masklet.structures.arrays import FloatArray
 from masklet.structures.images import RgbImage, crop, network_shape, resize, square_pixel_shape
 from masklet.structures.tracks import Frame, Tracks
-from masklet.training.data.datasets import DataSet
+from masklet.training.data.datasets import Dataset
 from masklet.utils.files import atomic_write
 from masklet.video import pixel_aspect, read_frames
 from masklet.video.folders import list_files
@@ -60,7 +60,7 @@ class FrameCache:
     """
 
     def __init__(
-        self, data: DataSet, classes: Sequence[str], size: int, folder: Path, keep_empty: bool = False
+        self, data: Dataset, classes: Sequence[str], size: int, folder: Path, keep_empty: bool = False
     ) -> None:
         indices = data.class_indices(classes)
         self._entries: list[tuple[CachedVideo, Tracks, dict[int, int]]] = []

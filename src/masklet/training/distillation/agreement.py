@@ -37,7 +37,7 @@ class Agreement:
     frames_a_second: float
 
 
-def box_of(tracks: Tracks, id: int, frame: int) -> BoxPrompt:
+def box_prompt(tracks: Tracks, id: int, frame: int) -> BoxPrompt:
     """Return a track's bounding box in one frame as a prompt, at least 2 pixels wide and high."""
     annotated = next(tracks.frames(frame))
     x0, y0, x1, y1 = annotated.boxes[annotated.ids.index(id)].tolist()
@@ -49,7 +49,7 @@ def largest_boxes(tracks: Tracks) -> list[BoxPrompt]:
     prompts = []
     for id, masks in tracks.masks_by_track().items():
         _, frame = max((mask.area, frame) for frame, mask in masks.items())
-        prompts.append(box_of(tracks, id, frame))
+        prompts.append(box_prompt(tracks, id, frame))
     return prompts
 
 

@@ -10,7 +10,7 @@ from masklet.errors import MaskletError, file_errors_explained
 from masklet.models import Classifier, Detector, Embedder, Segmenter
 from masklet.pipeline import Pipeline
 from masklet.settings import LABEL_FRAMES, BoxLike, Settings, check_size
-from masklet.training.data.datasets import DataSet
+from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.distillation import pseudo_labels
 from masklet.training.distillation.agreement import Agreement, baseline_settings, compare
@@ -139,11 +139,11 @@ def distill(
     teacher = Pipeline(_teacher_settings(shared, boxes, preset, fps), device=device)
     labeller = PseudoLabeller(folder, label_frames, teacher, job.report)
 
-    sought = [pseudo_labels.classes_sought(each, teacher) for each in footage]
+    sought = [pseudo_labels.searched_classes(each, teacher) for each in footage]
     given = [track.label for each in footage for track in each.tracks or ()]
     known = list(dict.fromkeys(chain(*sought, given)))
     wanted = [find_class(name, known) for name in parse_class_names(classes)]
-    pseudo_labels.check_sought(footage, sought, wanted, bool(boxes))
+    pseudo_labels.check_classes_searched(footage, sought, wanted, bool(boxes))
     needs_teacher = any(each.tracks is None for each in footage)
     record = teacher.components.record(teacher.settings) if needs_teacher else None
     fingerprints = [each.video.fingerprint for each in footage]
@@ -153,8 +153,8 @@ def distill(
     with job.accelerator.main_process_first():
         clips = labeller.label(footage)
     names = pseudo_labels.classes_found(clips, wanted, folder)
-    pseudo_labels.check_sought(footage, sought, names, bool(boxes))
-    targets = [pseudo_labels.lesson(tracks, names) for tracks in clips]
+    pseudo_labels.check_classes_searched(footage, sought, names, bool(boxes))
+    targets = [pseudo_labels.training_targets(tracks, names) for tracks in clips]
     held = pseudo_labels.held_out(targets)
     recipe = RECIPES["small"]
     recipe = replace(recipe, size=size or recipe.size, jitter=0.2, recolour=0.5)
@@ -166,7 +166,7 @@ def distill(
             if (index in held) == held_out and bool(tracks) == has_objects
         ]
         cache_folder = job.workspace.frames / f"{held_out}-{has_objects}"
-        return FrameCache(DataSet(folder, chosen), names, recipe.size, cache_folder, keep_empty=True)
+        return FrameCache(Dataset(folder, chosen), names, recipe.size, cache_folder, keep_empty=True)
 
     caches = [frame_cache(held_out=False, has_objects=has_objects) for has_objects in (True, False)]
     training = [cache for cache in caches if cache.cached_videos]

@@ -19,19 +19,19 @@ _MIN_FOLLOWED_SCORE = 0.5  # a followed mask with a lower score is ignored
 _HOLD_OUT_EVERY = 5
 
 
-def classes_sought(footage: Footage, teacher: Pipeline) -> Sequence[str]:
+def searched_classes(footage: Footage, teacher: Pipeline) -> Sequence[str]:
     """Return the classes that the teacher will look for in a video, or that its result looked for."""
     if footage.tracks is None:
         return teacher.components.vocabulary(teacher.settings).classes
     return footage.settings["classes"] or footage.classes
 
 
-def check_sought(
+def check_classes_searched(
     footage: Sequence[Footage], sought: Sequence[Sequence[str]], names: Sequence[str], has_boxes: bool
 ) -> None:
     """Raise `MaskletError` if one of `names` was not looked for in some video.
 
-    Its objects there would be learned as background. `sought` has each video's `classes_sought`. A class that
+    Its objects would be learned as background. `sought` has each video's `searched_classes`. A class that
     was sought nowhere is one that the user gave by hand, wherever it applies.
     """
     names = [name for name in names if any(name in classes for classes in sought)]
@@ -71,7 +71,7 @@ def classes_found(clips: Sequence[Tracks], wanted: Sequence[str], folder: Path) 
     return tuple(dict.fromkeys(wanted or found))
 
 
-def lesson(tracks: Tracks, classes: Collection[str]) -> Tracks:
+def training_targets(tracks: Tracks, classes: Collection[str]) -> Tracks:
     """Return a clip's training targets: the confident tracks of the classes.
 
     Any other mask that may be of one of the classes becomes an ignore region.

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from masklet.errors import MaskletError
 from masklet.structures.tracks import NO_CLASS
-from masklet.training.data.datasets import DataSet, choose_classes
+from masklet.training.data.datasets import Dataset, choose_classes
 from masklet.vocabulary import COMPUTER_MOUSE, concept, find_class, match_classes
 
 
 def remap_classes(
-    datasets: Sequence[DataSet], rename: Mapping[str, str], ignore: Sequence[str]
-) -> list[DataSet]:
+    datasets: Sequence[Dataset], rename: Mapping[str, str], ignore: Sequence[str]
+) -> list[Dataset]:
     """Rename classes, which merges those that get one name, and turn others into ignore regions."""
     declared = list(dict.fromkeys(label for data in datasets for label in data.declared_labels))
     names = {concept(find_class(old, declared)): new.strip() for old, new in rename.items()}
@@ -25,7 +25,7 @@ def remap_classes(
     ]
 
 
-def disambiguate_mouse(datasets: Sequence[DataSet], known: Sequence[str]) -> tuple[list[DataSet], list[str]]:
+def disambiguate_mouse(datasets: Sequence[Dataset], known: Sequence[str]) -> tuple[list[Dataset], list[str]]:
     """Rename the computer's mouse in the datasets and the `known` labels, if any dataset means the animal.
 
     A mouse is the computer's wherever a keyboard is listed too.
@@ -48,7 +48,7 @@ def disambiguate_mouse(datasets: Sequence[DataSet], known: Sequence[str]) -> tup
     return renamed, list(known)
 
 
-def drop_person_only_images(data: DataSet, classes: Sequence[str]) -> DataSet:
+def drop_person_only_images(data: Dataset, classes: Sequence[str]) -> Dataset:
     """Keep only the images of Open Images that show one of the classes other than a person.
 
     It has so many people that they would swamp the rest. If no other class is wanted, all images are kept.
@@ -80,8 +80,8 @@ class DetectorOutputs:
     def plan(
         cls,
         known: Sequence[str],
-        training: Sequence[DataSet],
-        held_out: Sequence[DataSet],
+        training: Sequence[Dataset],
+        held_out: Sequence[Dataset],
         wanted: str | Sequence[str] | None,
     ) -> "DetectorOutputs":
         """Choose the outputs of a detector that has the `known` labels."""
@@ -106,7 +106,7 @@ class DetectorOutputs:
         names = match_classes(self.classes, self.labels)
         return [self.labels.index(names[name]) for name in self.classes]
 
-    def exhaustive(self, data: DataSet, classes: Sequence[str]) -> NDArray[np.bool_]:
+    def exhaustive(self, data: Dataset, classes: Sequence[str]) -> NDArray[np.bool_]:
         """Return for each output whether the dataset labels every object of that class.
 
         A dataset that isn't sparse is taken to label the classes that it has objects of, and to show no new

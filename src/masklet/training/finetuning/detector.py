@@ -27,7 +27,7 @@ from masklet.training.finetuning.set_loss import set_losses, to_xyxy
 from masklet.training.finetuning.task import Example, FinetuneData, FinetuneTask, to_tensors
 
 _NEW_CLASS_RATE_FACTOR = 700  # on a new class's weights; at that rate, the others would forget
-_HELD_OUT = 60  # the most validation frames of each dataset
+_MAX_VALIDATION_FRAMES = 60  # the most validation frames of each dataset
 
 
 class DetectorTask(FinetuneTask):
@@ -81,7 +81,7 @@ class DetectorTask(FinetuneTask):
             del self._original  # it is evaluated only once, so its memory can be freed
         ground_truth: list[dict[str, Any]] = []
         predicted: list[dict[str, Any]] = []
-        for image, sample in enumerate(subsample_each_dataset(self.data.held_out, _HELD_OUT)):
+        for image, sample in enumerate(subsample_each_dataset(self.data.held_out, _MAX_VALIDATION_FRAMES)):
             exhaustive = self._exhaustive[len(self.data.weights) + sample.dataset].copy()
             rgb, boxes, columns, ignored = _load_example(
                 sample, augmentation.IDENTITY, self._shape, self._columns

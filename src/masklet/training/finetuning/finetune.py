@@ -14,7 +14,7 @@ from masklet.models import Checkpoint
 from masklet.models.detector import DetectorCard
 from masklet.settings import FINETUNABLE, PRESETS, Settings
 from masklet.structures.tracks import NO_CLASS
-from masklet.training.data.datasets import DataSet, choose_classes
+from masklet.training.data.datasets import Dataset, choose_classes
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.engine.job import Job, Paths, as_paths, check_data
 from masklet.training.finetuning.classes import (
@@ -201,9 +201,9 @@ def finetune(
     return _tuned(job)
 
 
-def _read_dataset(path: Path, footage: Sequence[Path], sparse: Sequence[Path], stage: str) -> DataSet:
+def _read_dataset(path: Path, footage: Sequence[Path], sparse: Sequence[Path], stage: str) -> Dataset:
     """Read a dataset, which is sparse if it is Open Images or one of `sparse`."""
-    dataset = DataSet.read(path, footage, boxes=stage == "detector")
+    dataset = Dataset.read(path, footage, boxes=stage == "detector")
     return replace(dataset, sparse=dataset.is_open_images or path.resolve() in map(Path.resolve, sparse))
 
 

@@ -27,7 +27,7 @@ _BOX_JITTER = 0.05  # the standard deviation of each edge, as a share of the box
 _HARD_PIXEL_SHARE = 0.25  # the bootstrapped cross-entropy counts only this share of the pixels
 _BOX_MARGIN = 0.2  # a share of the box's side: a little more than a mask is cut to at run time
 _MAX_BOXES_PER_IMAGE = 4
-_HELD_OUT = 60  # the most validation frames of each dataset
+_MAX_VALIDATION_FRAMES = 60  # the most validation frames of each dataset
 _IMAGE_PARTS = (
     "vision_encoder",
     "prompt_encoder",
@@ -72,7 +72,7 @@ class SegmenterTask(FinetuneTask):
         """Return the IoU of the candidate that a run would choose. Boxes are jittered alike each time."""
         random = np.random.default_rng(0)
         ious = []
-        for sample in subsample_each_dataset(self.data.held_out, _HELD_OUT):
+        for sample in subsample_each_dataset(self.data.held_out, _MAX_VALIDATION_FRAMES):
             example = _load_example(sample, random, augment=False)
             _, prompts, targets = example
             candidates = self._candidates(*to_tensors(device, example))

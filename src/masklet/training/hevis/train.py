@@ -11,7 +11,7 @@ from masklet.errors import file_errors_explained, unknown_name_error
 from masklet.settings import check_size
 from masklet.trackers.hevis import Config
 from masklet.trackers.hevis.config import WEIGHTS
-from masklet.training.data.datasets import DataSet, choose_classes
+from masklet.training.data.datasets import Dataset, choose_classes
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.engine.job import Job, Paths, as_paths, check_data
 from masklet.training.engine.snapshots import write_tensors
@@ -104,7 +104,7 @@ def train(
     job = Job(output, [encoder] if encoder else [], minutes, steps, seed, device, overwrite, progress)
     recipe = _find_recipe(recipe or ("small" if job.accelerator.device.type == "cpu" else "paper"))
     recipe = replace(recipe, encoder=encoder or recipe.encoder, size=size or recipe.size)
-    datasets = [DataSet.read(path, footage) for path in (*paths, *validation_paths)]
+    datasets = [Dataset.read(path, footage) for path in (*paths, *validation_paths)]
     names = choose_classes(datasets[: len(paths)], classes)
     caches = [
         FrameCache(dataset, names, recipe.size, job.workspace.frames / str(index))
