@@ -11,6 +11,12 @@ import trackeval
 from masklet.structures.masks import Rle
 
 _QUIET = {"PRINT_CONFIG": False}
+_SCORERS = {
+    "hota": trackeval.metrics.HOTA,
+    "clear": lambda: trackeval.metrics.CLEAR(dict(_QUIET)),
+    "identity": lambda: trackeval.metrics.Identity(dict(_QUIET)),
+}
+_SHARED_NAMES = ("HOTA", "DetA", "AssA", "LocA", "MOTA", "IDSW", "IDF1", "IDP", "IDR")
 
 
 def _evaluate(dataset, metrics):
@@ -44,26 +50,34 @@ def davis(root):
     return {ours: 100 * figures[theirs] for ours, theirs in names.items()}
 
 
-def mots(root, lengths, metrics=("hota", "clear")):
+def mots(root, lengths, metrics=("hota", "clear", "identity")):
     """By class, and under None for both classes' counts together."""
     options = {"SEQ_INFO": lengths, "GT_LOC_FORMAT": "{gt_folder}/{seq}.txt"}
-    makers = {"hota": trackeval.metrics.HOTA, "clear": lambda: trackeval.metrics.CLEAR(dict(_QUIET))}
-    scorers = [makers[name]() for name in metrics]
+    scorers = [_SCORERS[name]() for name in metrics]
     found = _evaluate(trackeval.datasets.KittiMOTS(_folders(root) | options), scorers)
     found[None] = [
         scorer.combine_classes_det_averaged({label: parts[index] for label, parts in found.items()})
         for index, scorer in enumerate(scorers)
     ]
-    names = {name: name for name in ("HOTA", "DetA", "AssA", "LocA", "IDSW")}
-    names |= {"sMOTA": "sMOTSA", "MOTA": "MOTSA", "MOTP": "MOTSP"}
+    names = {name: name for name in _SHARED_NAMES} | {"sMOTSA": "sMOTA", "MOTSA": "MOTA", "MOTSP": "MOTP"}
+    return {label: _in_percent(parts, names) for label, parts in found.items()}
+
+
+def mot(root, lengths, benchmark):
+    """Over all videos, by the rules of a benchmark such as MOT15 or MOT17."""
+    options = {"SEQ_INFO": lengths, "GT_LOC_FORMAT": "{gt_folder}/{seq}.txt", "BENCHMARK": benchmark}
+    dataset = trackeval.datasets.MotChallenge2DBox(_folders(root) | options | {"SKIP_SPLIT_FOL": True})
+    parts = _evaluate(dataset, [make() for make in _SCORERS.values()])["pedestrian"]
+    return _in_percent(parts, {name: name for name in (*_SHARED_NAMES, "MOTP")})
+
+
+def _in_percent(parts, names):
+    """`names` gives trackeval's name for each of ours."""
+    figures = {name: value for part in parts for name, value in part.items()}
     return {
-        label: {
-            names[name]: np.mean(value) * (1 if name == "IDSW" else 100)
-            for part in parts
-            for name, value in part.items()
-            if name in names
-        }
-        for label, parts in found.items()
+        ours: np.mean(figures[theirs]) * (1 if ours == "IDSW" else 100)
+        for ours, theirs in names.items()
+        if theirs in figures
     }
 
 

@@ -11,7 +11,9 @@ from masklet.cli.options import Like
 
 def export(
     results: Annotated[Path, Argument(help="Results, or annotations in any format that masklet reads.")],
-    format: Annotated[str, Option(help="davis, ytvis, ytvis-annotations, mots, coco, yolo, cvat or csv.")],
+    format: Annotated[
+        str, Option(help="davis, ytvis, ytvis-annotations, mot, mots, coco, yolo, cvat or csv.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="A folder, or a file with the format's suffix.")],
     like: Like = None,
     images: Annotated[bool, Option("--images", help="Write the frames too, for a training set.")] = False,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _MAX_TRACKS = 40
-_HEADLINES = ("AP", "AR10", "J&F", "J&F_in_view", "HOTA", "DetA", "AssA", "sMOTSA", "IDSW")
+_HEADLINES = ("AP", "AR10", "J&F", "J&F_in_view", "HOTA", "DetA", "AssA", "sMOTSA", "MOTA", "IDF1", "IDSW")
 
 
 class MessageHandler(logging.Handler):

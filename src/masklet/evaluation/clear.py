@@ -1,4 +1,4 @@
-"""Compute the CLEAR metrics on masks (Voigtlaender et al., 2019): sMOTSA, MOTSA, MOTSP and id switches."""
+"""Compute the CLEAR metrics: MOTA and id switches, and on masks sMOTSA (Voigtlaender et al., 2019)."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Clear(NamedTuple):
     id_switches: int
     iou_sum: float
     """The sum of the true positives' IoUs."""
+    on_boxes: bool
 
     @classmethod
     def tally(cls, overlaps: Overlaps) -> "Clear":
@@ -26,6 +27,8 @@ class Clear(NamedTuple):
         frames = overlaps.true_frames[overlaps.true_indices]
         true_ids = overlaps.true_tracks[overlaps.true_indices]
         ids = overlaps.predicted_tracks[overlaps.predicted_indices]
+        # As in TrackEval, a frame in which a side is empty doesn't interrupt a match.
+        frames = np.searchsorted(np.intersect1d(overlaps.true_frames, overlaps.predicted_frames), frames)
 
         def continuity(pairs: IntArray, matched: BoolArray) -> Float64Array:
             frame = frames[pairs[0]]
@@ -42,15 +45,24 @@ class Clear(NamedTuple):
             false_positives=len(overlaps.predicted_tracks) - len(by_object),
             id_switches=int(switched.sum()),
             iou_sum=float(overlaps.ious[matched].sum()),
+            on_boxes=overlaps.on_boxes,
         )
 
     @staticmethod
     def figures(parts: "list[Clear]") -> dict[str, float]:
         """Return the metrics of the summed counts: in percent, except for the count `IDSW`."""
-        true_masks, true_positives, false_positives, id_switches, iou_sum = map(sum, zip(*parts, strict=True))
+        true_masks, true_positives, false_positives, id_switches, iou_sum, on_boxes = map(
+            sum, zip(*parts, strict=True)
+        )
+        accuracy = 100 * (true_positives - false_positives - id_switches) / max(true_masks, 1)
+        precision = 100 * iou_sum / max(true_positives, 1)
+        if on_boxes:
+            return {"MOTA": accuracy, "MOTP": precision, "IDSW": id_switches}
+        soft_accuracy = 100 * (iou_sum - false_positives - id_switches) / max(true_masks, 1)
         return {
-            "sMOTSA": 100 * (iou_sum - false_positives - id_switches) / max(true_masks, 1),
-            "MOTSA": 100 * (true_positives - false_positives - id_switches) / max(true_masks, 1),
-            "MOTSP": 100 * iou_sum / max(true_positives, 1),
+            "sMOTSA": soft_accuracy,
+            "MOTSA": accuracy,
+            "MOTSP": precision,
+            "MOTA": accuracy,
             "IDSW": id_switches,
         }

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from masklet.evaluation.overlaps import Float64Array, void_regions, without_overlaps
+from masklet.evaluation.frame_ious import void_regions, without_overlaps
+from masklet.evaluation.overlaps import Float64Array
 from masklet.structures.arrays import BoolArray
 from masklet.structures.boxes import expand_box
 from masklet.structures.masks import Mask, Rle

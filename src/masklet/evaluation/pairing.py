@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from masklet.errors import MaskletError
 from masklet.evaluation import METRICS, Report, score
@@ -35,7 +36,7 @@ def evaluate(
     Args:
         truth: The ground truth: a path that `load_all` reads, `Tracks`, or `Tracks` by video name.
         predictions: The predictions, in any of the same forms.
-        metrics: The families of metrics to compute, among "ap", "jf", "hota" and "clear".
+        metrics: The families of metrics to compute, among "ap", "jf", "hota", "clear" and "identity".
         like: The annotation file that YouTube-VIS results take their ids from, if it is not `truth`.
         partial: Whether to score only the videos that are on both sides, rather than refuse a missing one.
 
@@ -51,6 +52,9 @@ def evaluate(
     predicted_videos = _as_videos(predictions, like or index)
     report = score(_pairs(true_videos, predicted_videos, partial), metrics)
     if not report.overall:
+        sides = chain(true_videos.values(), predicted_videos.values())
+        if set(metrics) <= {"ap", "jf"} and any(tracks.video.boxes_only for tracks in sides):
+            raise MaskletError("AP and J&F need masks, and a MOTChallenge file has only boxes")
         if any(len(tracks) for tracks in true_videos.values()) and set(metrics) == {"ap"}:
             raise MaskletError("AP needs classes in both the truth and the predictions")
         raise MaskletError("the truth has no annotations; a benchmark's validation file often comes without")
@@ -72,7 +76,7 @@ def _pairs(
         true, predicted = _align(truth[true_name], predictions[name])
         if (NO_CLASS,) not in (true.classes, predicted.classes):
             predictable = set(match_classes(predicted.classes, true.classes).values())
-            unpredictable |= {track.label for track in true} - predictable
+            unpredictable |= {track.label for track in true if not track.crowd} - predictable
         yield true, predicted
     if unpredictable:
         listing = ", ".join(sorted(unpredictable))
@@ -155,9 +159,21 @@ def fit_to_video(tracks: Tracks, video: VideoInfo) -> Tracks:
     """Fit open-ended tracks, as from a MOTS file, to a video's frames.
 
     Their frames are taken to count from 1 if frame 0 is empty, and the video's files or its length say so.
+    Those of a MOTChallenge file are the source's own numbers.
     """
+    if tracks.video.boxes_only:
+        return _at_frame_numbers(tracks, video) if video.frame_numbers else _padded(tracks, video)
     starts_empty = all(track.first_frame for track in tracks)
     if starts_empty and (video.counts_from_one or tracks.video.num_frames == video.num_frames + 1):
         tracks = _padded(tracks, video, extra=1)
         return tracks.sample(range(1, tracks.video.num_frames))
     return _padded(tracks, video)
+
+
+def _at_frame_numbers(tracks: Tracks, video: VideoInfo) -> Tracks:
+    """Keep the frames that a part of a video has. Raise `MaskletError` if that would lose any boxes."""
+    numbers = [video.frame_number(index) for index in range(video.num_frames)]
+    part = _padded(tracks, video, extra=numbers[-1] + 1 - video.num_frames).sample(numbers)
+    if sum(track.num_frames for track in part) < sum(track.num_frames for track in tracks):
+        raise MaskletError(f"{tracks.video.name} has boxes outside the {len(numbers)} frames of {video.name}")
+    return part

@@ -10,6 +10,7 @@ from masklet.errors import unknown_name_error
 from masklet.evaluation.ap import Ranking
 from masklet.evaluation.clear import Clear
 from masklet.evaluation.hota import Hota
+from masklet.evaluation.identity import Identity
 from masklet.evaluation.jf import ObjectScore
 from masklet.evaluation.overlaps import Overlaps
 from masklet.structures.tracks import NO_CLASS, Tracks
@@ -22,6 +23,12 @@ _FIGURES: dict[str, Callable[[list[Any]], Figures]] = {
     "jf": ObjectScore.figures,
     "hota": Hota.figures,
     "clear": Clear.figures,
+    "identity": Identity.figures,
+}
+_COUNTS: dict[str, Callable[[Overlaps], Any]] = {
+    "hota": Hota.count,
+    "clear": Clear.tally,
+    "identity": Identity.tally,
 }
 METRICS = tuple(_FIGURES)
 
@@ -88,14 +95,15 @@ def score(videos: Iterable[tuple[Tracks, Tracks]], metrics: Collection[str] = ME
 
 
 def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
-    """Yield (metric, class, sums) for one video. HOTA and CLEAR ignore classes if a side has none."""
+    """Yield (metric, class, sums) for one video. Classes are ignored if a side has none."""
     has_classes = (NO_CLASS,) not in (truth.classes, predicted.classes)
     names = match_classes(predicted.classes, truth.classes)
-    if "ap" in metrics and has_classes:
+    has_masks = not (truth.video.boxes_only or predicted.video.boxes_only)
+    if "ap" in metrics and has_classes and has_masks:
         yield from (("ap", part.label, part) for part in Ranking.by_class(truth, predicted, names))
-    if "jf" in metrics:
+    if "jf" in metrics and has_masks:
         yield from (("jf", part.label, part) for part in ObjectScore.by_object(truth, predicted))
-    if "hota" not in metrics and "clear" not in metrics:
+    if _COUNTS.keys().isdisjoint(metrics):
         return
     overlaps = Overlaps.measure(truth, predicted)
     for label in truth.classes if has_classes else (None,):
@@ -103,10 +111,9 @@ def _measure(truth: Tracks, predicted: Tracks, metrics: Collection[str]) -> Iter
         ids = [track.id for track in predicted if label in (None, names.get(track.label))]
         if true_ids or ids:
             subset = overlaps.between(true_ids, ids)
-            if "hota" in metrics:
-                yield "hota", label, Hota.count(subset)
-            if "clear" in metrics:
-                yield "clear", label, Clear.tally(subset)
+            yield from (
+                (metric, label, count(subset)) for metric, count in _COUNTS.items() if metric in metrics
+            )
 
 
 def _figures(parts: list[_Part]) -> Figures:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from masklet.errors import MaskletError, file_errors_explained, unknown_name_error
-from masklet.formats import coco, cvat, davis, mots, tables, yolo, ytvis
+from masklet.formats import coco, cvat, davis, mot, mots, tables, yolo, ytvis
 from masklet.formats.loading import files_read, load_all
 from masklet.formats.writing import Job, file_name
 from masklet.structures.tracks import Tracks
@@ -31,12 +31,14 @@ class _Format(NamedTuple):
     """A path with one of these suffixes names the main file. Any other path is a folder."""
     images: bool = True
     """Whether the format has a place for the frames."""
+    needs_masks: bool = True
 
 
 _FORMATS = {
     "davis": _Format(davis.write),
     "ytvis": _Format(ytvis.write_results, (".json", ".zip"), images=False),
     "ytvis-annotations": _Format(ytvis.write_annotations, (".json",)),
+    "mot": _Format(mot.write, (".txt",), needs_masks=False),
     "mots": _Format(mots.write, (".txt",)),
     "coco": _Format(coco.write, (".json",)),
     "yolo": _Format(yolo.write),
@@ -61,7 +63,7 @@ def export(
     Args:
         results: The tracks of one or more videos, or a path that `load_all` reads.
         path: The folder to write to, or the main file if the path has the format's suffix.
-        format: One of "davis", "ytvis", "ytvis-annotations", "mots", "coco", "yolo", "cvat" and "csv".
+        format: One of "davis", "ytvis", "ytvis-annotations", "mot", "mots", "coco", "yolo", "cvat", "csv".
         like: A YouTube-VIS annotation file whose video and category ids to use.
         images: Whether to write the frames too, as JPEG files.
         every: Keep every nth frame.
@@ -74,7 +76,7 @@ def export(
     if format not in _FORMATS:
         raise unknown_name_error("format", format, _FORMATS)
     if every < 1:
-        raise MaskletError(f"every must be 1 or more, not {every}")
+        raise MaskletError(f"`every` must be 1 or more, not {every}")
     if images and not _FORMATS[format].images:
         raise MaskletError(f"the {format} format has no place for images")
     inputs: Iterable[Path] = [Path(like)] if like else []
@@ -85,6 +87,9 @@ def export(
         videos = [results]
     else:
         videos = list(results.values() if isinstance(results, Mapping) else results)
+    if _FORMATS[format].needs_masks:
+        for tracks in videos:
+            tracks.check_has_masks(f"the {format} format")
     if every > 1:
         videos = [tracks.sample(range(0, tracks.video.num_frames, every)) for tracks in videos]
     _check_names(videos)

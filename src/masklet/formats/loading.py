@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from masklet.errors import MaskletError, file_errors_explained, missing_file_error
-from masklet.formats import coco, cvat, davis, mots, voc, ytvis
+from masklet.formats import coco, cvat, davis, mot, mots, voc, ytvis
 from masklet.store import Store
 from masklet.store.discovery import find_stores
 from masklet.structures.tracks import Tracks
@@ -90,7 +90,7 @@ def load(path: PathLike, *, like: PathLike | None = None) -> Tracks:
 
 @file_errors_explained()
 def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxes: bool = False) -> Videos:
-    """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOTS text or CVAT XML.
+    """Read masklet's results, YouTube-VIS or COCO JSON, DAVIS or VOC folders, MOT(S) text or CVAT XML.
 
     Args:
         path: A file or a folder. Its format is detected.
@@ -117,7 +117,7 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
     if path.suffix.lower() in (".json", ".zip"):
         index = like if like is None or isinstance(like, ytvis.Index) else ytvis.Index.read(Path(like))
         return _read_json(path, index, boxes)
-    reader = {".sqlite": _read_store, ".txt": mots.read, ".xml": cvat.read}.get(path.suffix.lower())
+    reader = {".sqlite": _read_store, ".txt": _read_text, ".xml": cvat.read}.get(path.suffix.lower())
     if reader is None:
         raise MaskletError(
             f"{path} is not in a format that masklet reads: .sqlite, .json, .zip, .txt or .xml"
@@ -128,13 +128,13 @@ def load_all(path: PathLike, *, like: PathLike | ytvis.Index | None = None, boxe
 def files_read(path: Path) -> Iterator[Path]:
     """Yield the files that `load_all` may read, given this path."""
     if not path.is_dir():
-        yield from (path, path.with_name(mots.CLASS_FILE))
+        yield from (path, path.with_name(mots.CLASS_FILE), path.with_name(mot.CLASS_FILE))
     elif stores := find_stores(path):
         yield from stores.values()
     elif document := _json_file_in(path):
         yield document
     else:
-        yield from (*path.glob("*"), *path.glob("*/*.[pP][nN][gG]"))
+        yield from (*path.glob("*"), *path.glob("*/*.[pP][nN][gG]"), *path.glob("gt/*"), *path.glob("*/gt/*"))
 
 
 def _json_file_in(folder: Path) -> Path | None:
@@ -149,17 +149,26 @@ def _read_store(path: Path) -> Tracks:
     return store.tracks()
 
 
+def _read_text(path: Path) -> Tracks:
+    with error_context(path):
+        text = path.read_text(encoding="utf-8-sig")
+    return mot.parse(text, path) if mot.is_mot(text) else mots.parse(text, path)
+
+
 def _annotation_readers_in(path: Path) -> dict[str, Callable[[], Tracks]]:
-    """Return a reader for each video in a folder of VOC, DAVIS, CVAT or MOTS files, by video name."""
+    """Return a reader for each video in a folder of VOC, DAVIS, CVAT or MOT(S) files, by video name."""
     if (path / voc.OBJECT_FOLDER).is_dir():
         return voc.readers(path)
+    if sequences := [each for each in (path, *subfolders(path)) if (each / mot.TRUTH_FILE).exists()]:
+        return {each.resolve().name: partial(_read_text, each / mot.TRUTH_FILE) for each in sequences}
     if list_files(path, [".png"]):
         return {path.resolve().name: partial(davis.read, path)}
     if folders := [folder for folder in subfolders(path) if list_files(folder, [".png"])]:
         return {folder.name: partial(davis.read, folder) for folder in folders}
     if files := list_files(path, [".xml"]):
         return {file.stem: partial(cvat.read, file) for file in files}
-    return {file.stem: partial(mots.read, file) for file in list_files(path, [".txt"])}
+    files = [file for file in list_files(path, [".txt"]) if file.name != mot.CLASS_FILE]
+    return {file.stem: partial(_read_text, file) for file in files}
 
 
 @contextmanager

@@ -25,14 +25,14 @@ _Entry = tuple[int, int, int, int]
 """A mask's line number, frame, track id and class id."""
 
 
-def read(path: Path) -> Tracks:
-    """Read a MOTS text file. Frames keep the file's numbers, whether those start at 0 or at 1."""
+def parse(text: str, path: Path) -> Tracks:
+    """Read the text of a MOTS file. Frames keep the file's numbers, whether those start at 0 or at 1."""
     classes = dict(_CLASSES)
     if (listing := path.with_name(CLASS_FILE)).exists():
         with error_context(listing):
             classes = {int(id): str(name) for id, name in parse_json(listing.read_bytes()).items()}
     with error_context(path):
-        entries, masks, size = _parse(path.read_text(encoding="utf-8-sig"))
+        entries, masks, size = _parse_lines(text)
         builders: dict[tuple[int, int], TrackBuilder] = {}
         ignore = []
         areas = _areas(entries, masks)
@@ -52,7 +52,7 @@ def read(path: Path) -> Tracks:
     )
 
 
-def _parse(text: str) -> tuple[list[_Entry], list[Rle], tuple[int, int]]:
+def _parse_lines(text: str) -> tuple[list[_Entry], list[Rle], tuple[int, int]]:
     """Return each line's entry and mask, and the frames' (height, width): (0, 0) for an empty file."""
     entries, masks = [], []
     size = None

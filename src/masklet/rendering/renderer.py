@@ -68,6 +68,7 @@ def render(
     if style not in STYLES:
         raise unknown_name_error("style", style, STYLES)
     tracks = results if isinstance(results, Tracks) else load(results)
+    tracks.check_has_masks("rendering")
     recorded_source = tracks.video.source
     if video is not None:
         if not Path(video).exists():

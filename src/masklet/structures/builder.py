@@ -1,10 +1,8 @@
 """Build `Tracks` in memory from the masks that a file's reader collects."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -73,10 +71,4 @@ def build_tracks(
             area=builder.area,
         )
         rows += [MaskRow(frame, id, mask, score) for frame, mask in builder.masks.items()]
-    rows.sort(key=attrgetter("frame"))
-    frames = [row.frame for row in rows]
-
-    def read(start: int, stop: int) -> list[MaskRow]:
-        return rows[bisect_left(frames, start) : bisect_left(frames, stop)]
-
-    return Tracks(video, classes, tracks.values(), read)
+    return Tracks.from_rows(video, classes, tracks.values(), rows)

@@ -1,11 +1,12 @@
 """`Tracks` holds the objects of one video, whether a tracker found them or an annotation file lists them."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,6 +91,8 @@ class MaskRow(NamedTuple):
     mask: Rle
     score: float = 1.0
     origin: Origin = Origin.IMPORTED
+    box: tuple[float, ...] | None = None
+    """x0, y0, x1, y1 in pixels, if the video has boxes alone."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,6 +119,7 @@ class Frame:
     """How each mask was produced."""
     ignore: tuple[Rle, ...] = ()
     """The ground truth's ignore regions, where predictions are neither right nor wrong."""
+    _given_boxes: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         if not len(self.tracks) == len(self.masks) == len(self.scores) == len(self.origins):
@@ -135,7 +139,14 @@ class Frame:
     @property
     def boxes(self) -> NDArray[np.float32]:
         """The masks' boxes, of shape (n, 4): x0, y0, x1, y1 in pixels. x1 and y1 lie just outside a mask."""
-        boxes = coco.toBbox([mask.to_coco() for mask in self.masks]).reshape(-1, 4).astype(np.float32)
+        return self.exact_boxes.astype(np.float32)
+
+    @property
+    def exact_boxes(self) -> NDArray[np.float64]:
+        """The `boxes` in double precision, which keeps those of a MOTChallenge file as it has them."""
+        if self.video.boxes_only:
+            return np.array(self._given_boxes, np.float64).reshape(-1, 4)
+        boxes = coco.toBbox([mask.to_coco() for mask in self.masks]).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         return boxes
 
@@ -176,7 +187,9 @@ class Frame:
         masks = np.array([mask.to_array() for mask in self.masks], bool)
         return supervision.Detections(
             xyxy=self.boxes,
-            mask=masks.reshape(len(self), self.video.height, self.video.width),
+            mask=None
+            if self.video.boxes_only
+            else masks.reshape(len(self), self.video.height, self.video.width),
             confidence=np.array([track.confidence for track in self.tracks], np.float32),
             class_id=np.array([self.classes.index(track.label) for track in self.tracks], int),
             tracker_id=np.array(self.ids, int),
@@ -207,6 +220,24 @@ class Tracks:
         self.classes = tuple(classes)
         self._tracks = {track.id: track for track in sorted(tracks, key=lambda track: track.id)}
         self._read = read
+
+    @classmethod
+    def from_rows(
+        cls, video: VideoInfo, classes: Sequence[str], tracks: Iterable[Track], rows: Iterable[MaskRow]
+    ) -> "Tracks":
+        """Return tracks that hold their rows in memory. The rows may come in any order."""
+        ordered = sorted(rows, key=attrgetter("frame"))
+        frames = [row.frame for row in ordered]
+
+        def read(start: int, stop: int) -> list[MaskRow]:
+            return ordered[bisect_left(frames, start) : bisect_left(frames, stop)]
+
+        return cls(video, classes, tracks, read)
+
+    def check_has_masks(self, purpose: str) -> None:
+        """Raise `MaskletError` if the tracks have only boxes, which are no use for some purpose."""
+        if self.video.boxes_only:
+            raise MaskletError(f"{self.video.name} has only boxes, and {purpose} needs masks")
 
     def __len__(self) -> int:
         return len(self._tracks)
@@ -304,9 +335,11 @@ class Tracks:
 
     def _frame(self, index: int, rows: list[MaskRow]) -> Frame:
         visible = sorted([row for row in rows if row.track in self._tracks], key=attrgetter("track"))
-        _, ids, masks, scores, origins = zip(*visible, strict=True) if visible else ((),) * 5
+        _, ids, masks, scores, origins, boxes = zip(*visible, strict=True) if visible else ((),) * 6
         ignore = tuple([row.mask for row in rows if row.track is None])
         tracks = tuple([self._tracks[id] for id in ids])
         number = self.video.frame_number(index)
         time = float(self.video.times[index])
-        return Frame(self.video, self.classes, index, number, time, tracks, masks, scores, origins, ignore)
+        return Frame(
+            self.video, self.classes, index, number, time, tracks, masks, scores, origins, ignore, boxes
+        )

@@ -34,6 +34,8 @@ class VideoInfo:
     """Each frame's number in the source, if these are only some of its frames."""
     open_ended: bool = False
     """Whether the annotation file gave no length, so that the frames stop at the last mask."""
+    boxes_only: bool = False
+    """Whether the annotation file has boxes alone. The masks are then empty, and the size may be 0."""
     has_source_timestamps: bool = False
     """Whether `times` are the source file's own timestamps, so that its audio is in sync with them."""
 

@@ -60,6 +60,7 @@ class Dataset:
         listing = cache(_footage_in)
         videos = []
         for name, tracks in annotated.items():
+            tracks.check_has_masks("training")
             source = tracks.video.source
             if len(tracks) and not (source and source.exists()):
                 keys = name, (source or Path(name)).stem  # a video that has moved, or a CVAT task's file
