@@ -141,7 +141,7 @@ def test_the_teaching_pages_commands_and_program_run(
         scenes.save(folder / f"{name}.mp4", pair)
     monkeypatch.setattr("masklet.training.finetuning.segmenter._MAX_VALIDATION_FRAMES", 1)
     monkeypatch.setattr("masklet.training.finetuning.detector._MAX_VALIDATION_FRAMES", 1)
-    assert "1 person" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
+    assert "in 10 frames" in run_commands(cli, "".join(blocks("docs/teaching.md", "sh")))
     assert masklet.load("out/cage-2").classes == ("mouse",)
     run_program(blocks("docs/teaching.md", "python")[0])
     assert "retrieval mAP" in capsys.readouterr().out

@@ -119,7 +119,7 @@ def test_a_track_is_submitted_once_for_every_class_above_the_threshold(result, t
             probabilities[[285, 340, 386]] = 0.1, 0.001, 0.0001  # a cat, a zebra and an elephant
             return probabilities
 
-    tracks = toys.run(tmp_path / "street.mp4", classes=["car"], classifier=Classifier())
+    tracks = toys.run(tmp_path / "street.mp4", classes=["car"], classifier=Classifier(), vocabulary="coco")
     masklet.export(tracks, tmp_path / "results.json", "ytvis")
     entries = json.loads((tmp_path / "results.json").read_bytes())
     assert [tracks.classes[entry["category_id"] - 1] for entry in entries] == ["car", "cat", "zebra"]

@@ -146,7 +146,7 @@ def test_a_box_in_an_ignore_region_of_true_masks_costs_nothing():
     assert masklet.evaluate("truth.txt", "boxes.txt").overall["MOTA"] == 100
 
 
-def test_what_needs_masks_refuses_boxes():
+def test_what_needs_masks_refuses_boxes(quick_training):
     Path("a.txt").write_text(PLAIN)
     for call in (
         lambda: masklet.export("a.txt", "set", "coco"),
