@@ -1,5 +1,8 @@
 """No network runs in a reduced precision unless it agrees with f32 on this machine."""
 
+import pickle
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -196,3 +199,21 @@ def test_training_keeps_mixed_precision_only_where_the_losses_agree(monkeypatch,
     finally:
         AcceleratorState._reset_state(True)
     assert task.module.autocast == mixed
+
+
+def test_a_signal_is_handled_after_graphs_have_been_freed(checkpoint):
+    Network(checkpoint, Sound, "cpu").load_graph(SOUND, [PROBE])
+    program = """
+import gc, pickle, signal, sys
+from masklet.models.runtime.backends import Network
+
+checkpoint, spec, probe = pickle.load(sys.stdin.buffer)
+first, second = (Network(checkpoint, None, "cpu").load_graph(spec, [probe]) for _ in range(2))
+del first, second
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    arguments = pickle.dumps((checkpoint, SOUND, PROBE))
+    done = subprocess.run([sys.executable, "-c", program], input=arguments, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout.strip()) == (0, b"handled"), done.stderr

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from masklet.errors import first_line
-from masklet.models.runtime import cache
+from masklet.models.runtime import cache, openvino_core
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Arrays, GraphSpec
 from masklet.models.runtime.precision import TOLERANCES, output_error
@@ -76,7 +76,7 @@ class GraphTask(NamedTuple):
         model = model.clone()
         if precision == "int8" and self.spec.int8_layers:
             quantize(model, self.spec.int8_layers)
-        return import_openvino().Core().compile_model(model, "CPU", cpu_options(precision))
+        return openvino_core.core().compile_model(model, "CPU", cpu_options(precision))
 
 
 def cpu_options(precision: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.models.runtime import cache, export, precision
+from masklet.models.runtime import cache, export, openvino_core, precision
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
 from masklet.utils.files import short_digest
@@ -49,7 +49,7 @@ class _CompiledGraph:
         openvino = import_openvino()
         blob = openvino.Tensor(entry.data, shared_memory=True)
         options = export.cpu_options(entry.metadata["precision"])
-        self._request = openvino.Core().import_model(blob, "CPU", options).create_infer_request()
+        self._request = openvino_core.core().import_model(blob, "CPU", options).create_infer_request()
         self._entry = entry
         self._busy = threading.Lock()
 

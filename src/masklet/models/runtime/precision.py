@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from masklet.errors import unknown_name_error
+from masklet.models.runtime import openvino_core
 from masklet.models.runtime.graphs import Arrays, GraphSpec
 from masklet.structures.images import RgbImage, resize
 from masklet.utils.files import short_digest
-from masklet.utils.telemetry import import_openvino
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,13 @@ def cpu_precision() -> str:
 
 def cpu_has_bf16() -> bool:
     """Return whether the processor has bf16 instructions."""
-    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in openvino_core.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 @cache
 def processor_id() -> str:
     """Return a digest of the processor's model and instruction sets, which decide the kernels that run."""
-    core = import_openvino().Core()
+    core = openvino_core.core()
     return short_digest(
         platform.system(),
         core.get_property("CPU", "FULL_DEVICE_NAME"),

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from masklet.models.runtime import openvino_core
 from masklet.models.runtime.graphs import Int8Layers
 from masklet.utils.telemetry import import_openvino
 
@@ -37,7 +38,7 @@ def calibrate(model: Any, statistics: Sequence[Any]) -> list[Float32Array]:
     Returns each node's values, with the images along the first axis.
     """
     measuring = ov.Model([node.output(0) for node in statistics], model.get_parameters())
-    compiled = ov.Core().compile_model(measuring, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino_core.core().compile_model(measuring, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     _, height, width, _ = model.input(0).shape
     images = (_calibration_image(height, width, seed) for seed in range(_CALIBRATION_IMAGES))
     by_image = [compiled(image[None]).to_tuple() for image in images]

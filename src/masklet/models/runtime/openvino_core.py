@@ -1,0 +1,25 @@
+"""The one OpenVINO `Core` of a process."""
+
+import threading
+from functools import cache
+from typing import Any
+
+from masklet.utils.telemetry import import_openvino
+
+_creating = threading.Lock()
+
+
+def core() -> Any:
+    """Return the `Core`, which lasts as long as the process.
+
+    Each `Core`'s CPU plugin gives its thread a stack for signals, and puts the previous one back when it is
+    freed. Two that are freed in the order of their creation leave a freed stack in place, and then the next
+    signal, such as Ctrl-C, crashes the process.
+    """
+    with _creating:
+        return _create()
+
+
+@cache
+def _create() -> Any:
+    return import_openvino().Core()
