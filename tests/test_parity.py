@@ -53,21 +53,21 @@ def test_ap(seed, tmp_path):
 
 
 def agree_on_mots(root, lengths):
-    report = masklet.evaluate(root / "truth", root / "runs/ours/data", metrics=["hota", "clear"])
+    report = masklet.evaluate(root / "truth", root / "runs/ours/data", metrics=["hota", "clear", "identity"])
     assert report.overall["IDSW"] > 0
     for label, theirs in oracle.mots(root, lengths).items():
         agree(report.by_class[label] if label else report.overall, theirs)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_hota_and_clear(seed, tmp_path):
+def test_hota_clear_and_idf1(seed, tmp_path):
     truths, predictions = random_videos(seed, length=20)
     masklet.export(truths, tmp_path / "truth", "mots")
     masklet.export(predictions, tmp_path / "runs/ours/data", "mots")
     agree_on_mots(tmp_path, {truth.video.name: 20 for truth in truths})
 
 
-def test_hota_and_clear_on_perturbed_kitti(data, tmp_path):
+def test_hota_clear_and_idf1_on_perturbed_kitti(data, tmp_path):
     shutil.copytree(data / "kitti-mots", tmp_path / "truth")
     truths = list(masklet.load_all(tmp_path / "truth").values())
     masklet.export(map(perturbed, truths), tmp_path / "runs/ours/data", "mots")
