@@ -21,6 +21,7 @@ from masklet.video import find_videos
 _DATASETS = {
     "davis": "davis/videos",
     "crossings": "crossings/JPEGImages",
+    "streets": "streets/videos",
     "six-people": "footage/six-people.mp4",
 }
 
