@@ -1,16 +1,15 @@
 """What the pipeline relies on in a tracker, checked for each of them."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from masklet.pipeline.stages import Stages
 from masklet.redaction.detection import PerFrameDetector
 from masklet.settings import PRESETS, BoxPrompt
 from masklet.trackers.boxes import BoxTracker
 from masklet.trackers.hevis import HevisTracker
-from masklet.trackers.protocol import check_tracklets
 from masklet.trackers.staged import StagedTracker
 from masklet.video import open_video, split_windows
 from tests import scenes, toys
@@ -48,12 +47,10 @@ def windows():
 
 
 def track(trackers, windows, advance=lambda: None):
-    """Give each window to the next tracker, with the state as a store would give it back."""
+    """Give each window to the next tracker as the pipeline does, which checks its output and its state."""
     state, results = None, []
     for tracker, window in zip(trackers, windows, strict=True):
-        tracklets, state = tracker.track(window, state, advance)
-        check_tracklets(tracklets, window, len(tracker.labels))
-        state = json.loads(json.dumps(state))
+        tracklets, state = Stages(tracker, tracker.labels, len(window.frames)).track(window, state, advance)
         results += [
             (id, each.frame, each.mask.encode(), each.score) for id in tracklets for each in tracklets[id]
         ]
