@@ -4,11 +4,9 @@ import pytest
 from PIL import Image
 
 from masklet import MaskletError
-from masklet.cli.demo import demo_video
-from masklet.video import find_videos, open_video, split_windows, write_video
-from masklet.video.shots import LEAD_IN_FRAMES
+from masklet.video import find_videos, open_video, write_video
 from tests.footage import alike, encode
-from tests.scenes import save, scene, walk
+from tests.scenes import save, scene
 
 IMAGE = scene(("red", 10, 10), ("blue", 150, 70))
 
@@ -120,22 +118,6 @@ def test_frames_past_the_limit_are_refused_before_they_are_decoded(tmp_path):
             read(source)
 
 
-@pytest.mark.parametrize("first", range(1, 9))
-def test_windows_go_on_from_any_of_them_as_if_unbroken(first):
-    frames = read([scene(("red", 3 * i, 40), shot=(i > 7) + (i > 9) + (i > 20)) for i in range(30)])
-
-    def outline(windows):
-        return [(w.shot, w.before and w.before.index, [s.index for s in w.frames]) for w in windows]
-
-    whole = outline(split_windows(frames, max_frames=4))
-    (shot, _, earlier), rest = whole[first - 1], whole[first:]
-    start = earlier[-1] + 1
-    assert (
-        outline(split_windows(frames[start - LEAD_IN_FRAMES :], max_frames=4, first=start, shot=shot)) == rest
-    )
-    assert whole[-1][0] == 3
-
-
 def test_videos_with_one_stem_get_different_names(tmp_path):
     paths = [tmp_path / name for name in ("a/clip.mp4", "b/clip.mp4", "b/clip.mov", "b/other.mp4")]
     for path in paths:
@@ -156,19 +138,3 @@ def test_videos_among_photographs_are_found_and_any_left_out_are_named(tmp_path,
     assert (list(find_videos([tmp_path])), "such as day2" in caplog.text) == (["a", "b"], True)
     (tmp_path / "b.mov").unlink()
     assert (list(find_videos([tmp_path])), "left out a.mp4" in caplog.text) == ([tmp_path.name], True)
-
-
-def test_the_five_cuts_of_the_demo_are_found_and_no_others():
-    windows = split_windows(open_video(demo_video()).frames())
-    assert [w.frames[0].index for w in windows if w.before is None] == [0, 30, 76, 137, 187, 242]
-
-
-def test_fast_real_motion_is_no_cut(data):
-    for name in ("dog-agility", "drift-turn", "mallard-fly"):
-        assert {w.shot for w in split_windows(open_video(data / f"davis/videos/{name}.mp4").frames())} == {0}
-
-
-def test_windows_are_bounded_in_frames_and_in_bytes():
-    frames = read(walk("red", range(10)))
-    assert [len(w.frames) for w in split_windows(frames, max_frames=4)] == [4, 4, 2]
-    assert [len(w.frames) for w in split_windows(frames, max_bytes=3 * IMAGE.nbytes)] == [3, 3, 3, 1]

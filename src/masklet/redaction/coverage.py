@@ -97,7 +97,7 @@ def _masked_frame(frame: DecodedFrame, shot: int, found: FrameMasks) -> _MaskedF
 def _is_near(one: _MaskedFrame, other: _MaskedFrame) -> bool:
     """Return whether a mask may be propagated between two frames.
 
-    It may for a frame or two even across a cut, since a flash looks like one, and blinds the detector.
+    It may for a frame or two even across a cut, in case the cut is false and the detector was blinded.
     """
     close = abs(one.time - other.time) <= _BRIDGE_SECONDS and one.shot == other.shot
     return close or abs(one.index - other.index) <= _BRIDGE_FRAMES
