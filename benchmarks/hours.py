@@ -93,7 +93,7 @@ def link(count: int, max_objects: int | None) -> list[object]:
     """Link `count` synthetic tracklets, and return a row of the table."""
     tracklets = synthetic_tracklets(count)
     start = time.perf_counter()
-    tracks, _ = link_and_label(tracklets, Vocabulary(None, COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
+    tracks, _ = link_and_label(tracklets, Vocabulary("coco", COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
     return [count, max_objects or "", len(tracks), time.perf_counter() - start, common.peak_gigabytes()]
 
 

@@ -166,7 +166,7 @@ class Settings:
         int | None, Option("The short side that the networks see, in pixels.", (*_WITH_SEGMENTER, Mode.MODEL))
     ] = None
     vocabulary: Annotated[
-        str | None, Option("coco (the default), ytvis2019, ytvis2021 or ovis.", _WITH_DETECTOR)
+        str | None, Option("coco+animals (the default), coco, ytvis2019, ytvis2021 or ovis.", _WITH_DETECTOR)
     ] = None
     remember: Annotated[float, Option("Seconds for which a lost id can come back.", _WITH_LINKING)] = 20.0
     max_objects: Annotated[int | None, Option("In a closed arena: never more ids than this.")] = None

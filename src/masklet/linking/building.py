@@ -31,7 +31,8 @@ def link_and_label(
         """Return each class's score, and the confidence."""
         detected = features.detector_scores / features.num_detected
         classified = features.classifier_scores / max(features.num_classified, 1)
-        fused = vocabulary.fuse(detected, classified, classifier_weight if features.num_classified else 0)
+        weight = classifier_weight if features.num_classified else 0
+        fused = vocabulary.fuse(detected, classified, weight, classes)
         confidence = (
             features.confidence_sum / features.num_detected * vocabulary.membership(detected, classified)
         )

@@ -1,13 +1,22 @@
 """Classify a track: map the detector's and the classifier's scores to the classes that the user chose."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from masklet.errors import unknown_name_error
 from masklet.structures.arrays import FloatArray
-from masklet.vocabulary.classes import COCO, COCO_UNUSED, VOCABULARIES
-from masklet.vocabulary.concepts import ALTERNATIVES, BIRDS, IMAGENET, PARENTS, concept
+from masklet.vocabulary.classes import COCO, COCO_AND_ANIMALS, COCO_UNUSED, MORE_ANIMALS, VOCABULARIES
+from masklet.vocabulary.concepts import (
+    ALTERNATIVES,
+    ANIMAL_STAND_INS,
+    BIRDS,
+    IMAGENET,
+    PARENTS,
+    SHAPE_STAND_INS,
+    SWIMMERS_AND_FLIERS,
+    concept,
+)
 
 __all__ = [
     "COMPUTER_MOUSE",
@@ -25,6 +34,7 @@ COMPUTER_MOUSE = "computer mouse"
 # The probability that the classifier must give an alternative class to tie with the detector's own label.
 _DETECTOR_PRIOR = 0.1
 _UNVERIFIABLE_DETECTOR_PRIOR = 0.3  # for a class such as person, which the classifier cannot confirm
+_SURE_PROBABILITY = 0.8  # the classifier's, over a track, for an animal that COCO lacks to be its label
 
 
 def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
@@ -37,6 +47,8 @@ def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, st
     # COCO, known by its keyboard, means the computer's mouse. YouTube-VIS, known by its panda, the animal.
     one_has_keyboard = ("keyboard" in labels) != ("keyboard" in classes)
     if one_has_keyboard and "giant_panda" in all_names and COMPUTER_MOUSE not in all_names:
+        if "keyboard" in labels and "mouse" in classes:
+            class_by_concept.setdefault("rodent", "mouse")
         labels = [label for label in labels if label != "mouse"]
     found = {label: label if label in classes else class_by_concept.get(concept(label)) for label in labels}
     return {label: name for label, name in found.items() if name is not None}
@@ -64,16 +76,17 @@ def _concepts(labels: Sequence[str]) -> list[str]:
 class Vocabulary:
     """A vocabulary is a list of classes, with the maps to it from a detector's labels and from ImageNet.
 
-    With no `name` the classes are COCO's, or the detector's own labels if those go beyond COCO's. With `own`
-    they are always the detector's. In the methods, `detected` holds a score for each of the detector's labels
-    and `classified` one for each class, as `from_imagenet` gives them.
+    With no `name`, a detector of all of COCO's classes gets those and the animals that COCO lacks, one of
+    only some gets COCO's, and one that goes beyond COCO's gets its own labels. With `own` the classes are
+    always the detector's. In the methods, `detected` holds a score for each of the detector's labels and
+    `classified` one for each class, as `from_imagenet` gives them.
     """
 
     def __init__(self, name: str | None, detector_labels: Sequence[str], own: bool = False) -> None:
         if name is not None and name not in VOCABULARIES:
             raise unknown_name_error("vocabulary", name, VOCABULARIES)
         labels = _concepts(detector_labels)
-        self.name = name or "coco"
+        self.name = name or (COCO_AND_ANIMALS if set(COCO) <= set(labels) else "coco")
         self.classes = VOCABULARIES[self.name]
         beyond_coco = not set(labels) <= set(map(concept, COCO + COCO_UNUSED))
         own = own or (name is None and beyond_coco)
@@ -88,11 +101,18 @@ class Vocabulary:
         for meaning, indices in IMAGENET.items():
             if (column := self._column(meaning)) is not None:
                 self._imagenet[list(indices), column] = 1
-        if name is None and not own:  # a detector of some of COCO's classes is given no others
+        if name is None and self.name == "coco":  # a detector of some of COCO's classes is given no others
             self._imagenet *= np.isin(
                 range(len(self.classes)), [self._columns.get(each, -1) for each in labels]
             )
         self._classifiable = self._imagenet.sum(0) > 0
+
+        # For each animal that only the classifier can name: the classes that it may replace.
+        self._stand_ins: dict[int, list[int]] = {}
+        for animal in map(concept, MORE_ANIMALS if self.name == COCO_AND_ANIMALS else ()):
+            if animal not in labels:
+                stand_ins = ANIMAL_STAND_INS + (SHAPE_STAND_INS if animal in SWIMMERS_AND_FLIERS else ())
+                self._stand_ins[self._columns[animal]] = [self._columns[each] for each in stand_ins]
 
         # For each label: the classes that it may stand for, their priors, and the prior that it is none.
         self._candidates = np.zeros((len(labels), len(self.classes)), np.float32)
@@ -114,7 +134,9 @@ class Vocabulary:
         alternatives = [
             name
             for name in ALTERNATIVES.get(label, ())
-            if name in self._columns and name not in detector_concepts
+            if name in self._columns
+            and name not in detector_concepts
+            and self._columns[name] not in self._stand_ins
         ]
         self._candidates[row, [self._columns[name] for name in alternatives]] = 1
         if column is not None:
@@ -136,11 +158,35 @@ class Vocabulary:
         return detected @ (weights / (weights.sum(1) + self._no_class_priors)[:, None])
 
     def fuse(
-        self, detected: FloatArray, classified: FloatArray, classifier_weight: float = 0.5
+        self,
+        detected: FloatArray,
+        classified: FloatArray,
+        classifier_weight: float = 0.5,
+        wanted: Collection[str] | None = None,
     ) -> FloatArray:
-        """Return each class's score: the networks' weighted mean, or the detector's if ImageNet lacks it."""
+        """Return each class's score: the networks' weighted mean, or the detector's if ImageNet lacks it.
+
+        In `coco+animals`, an animal that the detector lacks scores 0 unless the classifier is sure of it and
+        the best other class is one that stands in for it. It then takes the detector's scores of all such
+        classes. It must also be among the `wanted` classes, so that asking for dogs alone never loses one.
+        """
         weight = classifier_weight * self._classifiable.astype(np.float32)
-        return (1 - weight) * self.from_detector(detected, classified) + weight * classified
+        by_detector = self.from_detector(detected, classified)
+        fused = (1 - weight) * by_detector + weight * classified
+        fused[list(self._stand_ins)] = 0
+        animal = max(self._stand_ins, key=classified.__getitem__, default=None)
+        if (
+            animal is not None
+            and classified[animal] >= _SURE_PROBABILITY
+            and fused.argmax() in self._stand_ins[animal]
+            and (wanted is None or self.classes[animal] in wanted)
+        ):
+            stand_ins = self._stand_ins[animal]
+            fused[stand_ins] = (weight * classified)[stand_ins]
+            fused[animal] = (1 - weight[animal]) * by_detector[stand_ins].sum() + weight[animal] * classified[
+                animal
+            ]
+        return fused
 
     def membership(self, detected: FloatArray, classified: FloatArray) -> float:
         """Return the probability that an object is of any of these classes, by the more confident network."""

@@ -33,7 +33,26 @@ OVIS = _names("""
     Parrot, Monkey, Rabbit, Tiger, Fish, Turtle, Bicycle, Motorcycle, Airplane, Boat, Vehical
 """)
 
-VOCABULARIES = {"coco": COCO, "ytvis2019": YTVIS_2019, "ytvis2021": YTVIS_2021, "ovis": OVIS}
+MORE_ANIMALS = _names("""
+    ape, armadillo, badger, butterfly, camel, cougar, crab, crocodile, deer, fish, fox, frog,
+    giant panda, hyena, insect, jellyfish, kangaroo, koala, lemur, leopard, lion, lizard, llama, lobster,
+    lynx, meerkat, monkey, otter, pig, porcupine, rabbit, red panda, rodent, salamander, scorpion, seal,
+    shark, skunk, sloth, snail, snake, spider, squirrel, starfish, tiger, turtle, weasel, whale, wolf, wombat
+""")
+"""The animals that ImageNet has and COCO lacks. Exports number classes by position, so add only at the end.
+
+The hippopotamus is left out, since the classifier is as sure that a rhinoceros is one.
+"""
+
+COCO_AND_ANIMALS = "coco+animals"
+
+VOCABULARIES = {
+    "coco": COCO,
+    "ytvis2019": YTVIS_2019,
+    "ytvis2021": YTVIS_2021,
+    "ovis": OVIS,
+    COCO_AND_ANIMALS: COCO + MORE_ANIMALS,
+}
 
 COCO_UNUSED = _names("N/A, street sign, hat, shoe, eye glasses, plate, mirror, window, desk, door, blender")
 """The labels that checkpoints with COCO's 91 original ids have, but were never trained on."""

@@ -9,6 +9,7 @@ SYNONYMS = {
     "motorbike": "motorcycle",
     "sedan": "car",
     "vehical": "vehicle",
+    "seal": "earless seal",
     # MOTS
     "pedestrian": "person",
     # Pascal VOC's spellings, which some COCO checkpoints use
@@ -53,6 +54,15 @@ ALTERNATIVES = {
 COCO has ten animals, so a detector trained on it gives every other animal one of their names.
 """
 
+ANIMAL_STAND_INS = (
+    "bear", "bird", "cat", "cow", "dog", "elephant", "giraffe", "horse", "sheep", "teddy bear", "zebra",
+)  # fmt: skip
+"""The COCO classes that may give way to any animal that COCO lacks. A person gives way to none."""
+
+SHAPE_STAND_INS = ("banana", "frisbee", "kite")
+SWIMMERS_AND_FLIERS = ("butterfly", "fish", "insect", "jellyfish", "shark", "starfish", "turtle", "whale")
+"""These animals may also replace `SHAPE_STAND_INS`, the things that a COCO detector takes them for."""
+
 
 def _span(first: int, last: int) -> tuple[int, ...]:
     """Return the indices from `first` to `last`, both included."""
@@ -62,10 +72,17 @@ def _span(first: int, last: int) -> tuple[int, ...]:
 IMAGENET: dict[str, tuple[int, ...]] = {
     # Animals
     "ape": (*_span(365, 369), 372),  # YouTube-VIS calls baboons both apes and monkeys
+    "armadillo": (363,),
+    "badger": (362,),
     "bear": _span(294, 297),
     "bird": (9, *_span(10, 20), 23, *_span(80, 86), *_span(91, 96), 100, *_span(127, 146)),
+    "butterfly": _span(321, 326),
+    "camel": (354,),
     "cat": _span(281, 285),
+    "cougar": (286,),
     "cow": _span(345, 347),
+    "crab": (*_span(118, 121), 125),
+    "crocodile": (49, 50),
     "deer": _span(351, 353),  # ImageNet has no deer; these antelopes are the nearest
     "dog": _span(151, 268),
     "duck": _span(97, 99),
@@ -77,21 +94,46 @@ IMAGENET: dict[str, tuple[int, ...]] = {
     "frog": _span(30, 32),
     "giant panda": (388,),
     "horse": (339,),
+    "hyena": (276,),
+    "insect": _span(300, 320),
+    "jellyfish": (107,),
+    "kangaroo": (104,),  # the wallaby
+    "koala": (105,),
+    "lemur": (383, 384),
     "leopard": (288, 289, 290, 293),
+    "lion": (291,),
     "lizard": _span(38, 48),
+    "llama": (355,),
+    "lobster": _span(122, 124),
+    "lynx": (287,),
+    "meerkat": (298, 299),
     "monkey": _span(370, 382),
+    "otter": (360,),
     "owl": (24,),
     "parrot": _span(87, 90),
+    "pig": _span(341, 343),
+    "porcupine": (334,),
     "poultry": (7, 8),
     "rabbit": _span(330, 332),
+    "red panda": (387,),
     "rodent": (333, 338),
+    "salamander": _span(25, 29),
+    "scorpion": (71,),
     "shark": _span(2, 4),
     "sheep": (348, 349),
+    "skunk": (361,),
+    "sloth": (364,),
+    "snail": (113, 114),
     "snake": _span(52, 68),
+    "spider": (70, *_span(72, 77)),
     "squirrel": (335,),
+    "starfish": (327,),
     "tiger": (292,),
     "turtle": _span(33, 37),
+    "weasel": _span(356, 359),
     "whale": (147, 148),
+    "wolf": _span(269, 272),  # with the coyote, but not the dingo, which many a dog is taken for
+    "wombat": (106,),
     "zebra": (340,),
     # Vehicles
     "airplane": (404, 895, 908),
