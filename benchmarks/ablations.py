@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 import masklet
 from benchmarks import common, finetuning
-from masklet.linking import TrackletFeatures
+from masklet.linking import TrackletFeatures, link_by_appearance
 from masklet.linking.building import link_and_label
 from masklet.models import MaskCandidate, Sam2, Segmenter, choose_device
 from masklet.store import Store
@@ -22,7 +23,7 @@ from masklet.structures.tracks import MaskRow, Tracks
 from masklet.utils.outputs import STORE_NAME
 from masklet.video import open_video
 
-SETTINGS = masklet.Settings(preset="accurate", vocabulary="ytvis2019")
+SETTINGS = masklet.Settings(tracker="unovost", vocabulary="ytvis2019")
 WEIGHTS = np.linspace(0, 1, 11)
 THRESHOLDS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.2, 0.4, 0.6, 0.8)
 
@@ -41,9 +42,6 @@ class FilledBoxEmbedding:
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self._shape = shape
-
-    def covers(self, box: FloatArray) -> bool:
-        return True
 
     def segment(self, boxes: FloatArray) -> Iterator[list[MaskCandidate]]:
         for x0, y0, x1, y1 in np.rint(boxes).astype(int).tolist():
@@ -77,7 +75,7 @@ def rescored(
         pipeline.components.vocabulary(settings),
         stored.classes,
         settings.min_confidence,
-        settings.remember,
+        partial(link_by_appearance, remember=settings.remember),
         length,
         classifier_weight=weight,
     )
@@ -100,9 +98,9 @@ def segmenters(tuned: Path) -> Iterator[tuple[str, Segmenter]]:
     """Yield the segmenters to compare, by name. `tuned` is the folder of a fine-tuned SAM 2."""
     device = choose_device()
     yield "filled box", FilledBoxSegmenter()
-    yield "SAM 512²", Sam2(shapes=[(512, 512)], device=device)
-    yield "tuned 512²", Sam2(tuned, shapes=[(512, 512)], device=device)
-    yield "SAM 1024²", Sam2(shapes=[(1024, 1024)], device=device)
+    yield "SAM 512", Sam2(size=512, device=device)
+    yield "tuned 512", Sam2(tuned, size=512, device=device)
+    yield "SAM 1024", Sam2(size=1024, device=device)
 
 
 def ap_with_segmenter(

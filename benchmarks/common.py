@@ -4,21 +4,28 @@ import argparse
 import multiprocessing
 import os
 import re
-import resource
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import masklet
-from masklet.models import Detector, Segmenter
-from masklet.models.runtime.precision import cpu_precision
+from masklet.models.runtime.precision import cpu_precision, probe_images
+from masklet.structures.images import RgbImage
 from masklet.video import find_videos
 
+HELD_OUT = {
+    "davis": ("breakdance-flare", "dance-jump", "elephant", "kid-football", "mallard-water", "schoolgirls"),
+    "streets": ("kitti-17", "mot16-11"),
+}
+"""The sequences that no tracker may be tuned on."""
+
 _DATASETS = {
+    "animals": "animals/videos",
     "davis": "davis/videos",
     "crossings": "crossings/JPEGImages",
     "streets": "streets/videos",
@@ -37,26 +44,23 @@ def videos(data: Path, name: str) -> dict[str, Path]:
     return find_videos([data / _DATASETS[name]])
 
 
-def preset_settings(preset: str) -> masklet.Settings:
+def preset_settings(preset: str) -> dict[str, Any]:
     """Return the settings of a preset, which may be followed by a size, as in balanced:640."""
     name, _, size = preset.partition(":")
-    return masklet.Settings(preset=name, size=int(size) if size else None)
+    return {"preset": name, "size": int(size) if size else None}
 
 
-def warm_up(detector: Detector, segmenter: Segmenter) -> None:
-    """Load the graphs that would otherwise load at their first use, during a timed run."""
-    detector(np.zeros((360, 640, 3), np.uint8))
-    for height, width in ((100, 100), (500, 2000), (2000, 500)):  # each of the segmenter's input shapes
-        boxes = np.array([[0, 0, width, height]], np.float32)
-        list(segmenter.encode(np.zeros((height, width, 3), np.uint8), boxes).segment(boxes))
+def warm_up_frames(height: int, width: int) -> list[RgbImage]:
+    """Return a few frames with a person who moves, on which a run loads every graph."""
+    (image,) = probe_images(height, width)
+    return [np.roll(image, 8 * step, axis=1) for step in range(4)]
 
 
 @cache
 def warm_pipeline(preset: str) -> masklet.Pipeline:
     """Return a CPU pipeline of a preset, with all of its graphs loaded."""
-    pipeline = masklet.Pipeline(preset_settings(preset), device="cpu")
-    pipeline.load()
-    warm_up(pipeline.components.detector, pipeline.components.segmenter)
+    pipeline = masklet.Pipeline(device="cpu", **preset_settings(preset))
+    pipeline.run(warm_up_frames(360, 640))
     return pipeline
 
 
@@ -73,14 +77,9 @@ def _set_environment(variables: Mapping[str, str]) -> None:
     os.environ.update(variables)
 
 
-def peak_gigabytes() -> float:
-    """Return this process's peak resident memory.
-
-    Linux's own count starts afresh in a new program, where `getrusage` keeps the parent's.
-    """
-    if sys.platform == "linux":
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+def peak_gigabytes(process: int | str = "self") -> float:
+    """Return a process's peak resident memory, on Linux."""
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 1e9
 
 
 def processor(device: str = "cpu") -> str:

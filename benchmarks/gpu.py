@@ -9,11 +9,12 @@ import numpy as np
 
 import masklet
 from benchmarks import common
+from masklet.config import PRESETS
 from masklet.models import ImageNetClassifier, ReidEmbedder, Sam2, TransformersDetector
 from masklet.models.candidates import mask_boxes
-from masklet.settings import PRESETS
 from masklet.structures.arrays import FloatArray
-from masklet.structures.images import RgbImage
+from masklet.structures.boxes import box_centre
+from masklet.structures.images import RgbImage, network_shape
 from masklet.structures.masks import Mask
 from masklet.video import read_frames
 
@@ -35,7 +36,7 @@ def load_detector(device: str) -> Inference:
 
 
 def load_segmenter(device: str) -> Inference:
-    sam = Sam2(shapes=[(512, 512)], device=device)
+    sam = Sam2(size=512, device=device)
 
     def segment(image: RgbImage, boxes: FloatArray) -> list[Mask]:
         return [candidates[0].mask for candidates in sam.encode(image, boxes).segment(boxes)]
@@ -48,13 +49,13 @@ def load_memory(device: str) -> Inference:
 
     def recall(image: RgbImage, boxes: FloatArray) -> Mask:
         """Prompt for the first box, and find its object again in a shifted copy of the image."""
-        prompted = sam.encode_frame(image, boxes)
-        shifted = sam.encode_frame(np.roll(image, 8, axis=1), boxes)
-        memory = prompted.memorize(prompted.prompt(boxes[0])[0])
-        logits = shifted.recall([memory] * PRESETS["balanced"].num_memories)
-        if logits is None:
-            raise RuntimeError(f"the video memory lost its object on {device}")
-        return shifted.to_mask(logits)
+        whole, shape = (0, 0, image.shape[1], image.shape[0]), network_shape(*image.shape[:2], 320)
+        (prompted,), (shifted,) = (
+            sam.encode_regions(each, [whole], [shape]) for each in (image, np.roll(image, 8, axis=1))
+        )
+        memory = prompted.memorize(prompted.decode(boxes[0])[0])
+        recalled = shifted.attend([memory] * PRESETS["balanced"].num_memories, box_centre(boxes[0]))
+        return recalled.decode(None)[0].to_mask(image.shape[:2])
 
     return lambda samples: [recall(image, mask_boxes(masks)) for image, masks in samples]
 

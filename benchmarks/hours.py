@@ -13,6 +13,8 @@ import numpy as np
 
 import masklet
 from benchmarks import common
+from masklet import linking
+from masklet.config import TrackingConfig
 from masklet.linking import TrackletFeatures
 from masklet.linking.building import link_and_label
 from masklet.video import open_video, write_video
@@ -93,7 +95,8 @@ def link(count: int, max_objects: int | None) -> list[object]:
     """Link `count` synthetic tracklets, and return a row of the table."""
     tracklets = synthetic_tracklets(count)
     start = time.perf_counter()
-    tracks, _ = link_and_label(tracklets, Vocabulary("coco", COCO), COCO, 0.5, 20.0, 3 * count, max_objects)
+    linker = partial(linking.link, remember=20.0, config=TrackingConfig())
+    tracks, _ = link_and_label(tracklets, Vocabulary("coco", COCO), COCO, 0.5, linker, 3 * count, max_objects)
     return [count, max_objects or "", len(tracks), time.perf_counter() - start, common.peak_gigabytes()]
 
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 import masklet
 from benchmarks import common, stock
-from masklet.settings import DEFAULT_SEGMENTER, PRESETS
+from masklet.config import PRESETS
+from masklet.settings import DEFAULT_SEGMENTER
 from masklet.structures.builder import TrackBuilder, build_tracks
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask

@@ -1,134 +1,111 @@
-"""Measure each preset's accuracy, speed and peak memory, beside the stock baseline on the same clips."""
+"""Measure each preset's accuracy, speed and peak memory, and optionally another version's beside it."""
 
 import tempfile
-import time
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 import masklet
-from benchmarks import common, meter, stock
-from masklet.models import ImageNetClassifier, ReidEmbedder
-from masklet.settings import PRESETS
+from benchmarks import common, streets
+from benchmarks.timed_runs import TimedRuns
+from masklet.config import PRESETS
+from masklet.video import open_video, write_video
 
-SETS = ("davis", "crossings", "six-people")
-
-
-class MeteredPipeline:
-    """A warm CPU pipeline whose models record their calls. `preset` may have a size, as in balanced:640."""
-
-    def __init__(self, preset: str) -> None:
-        settings = common.preset_settings(preset)
-        models = masklet.Pipeline(settings, device="cpu").components
-        common.warm_up(models.detector, models.segmenter)
-        self._detector = meter.MeteredDetector(models.detector)
-        self._segmenter = meter.MeteredSegmenter(models.segmenter)
-        self._classifier = meter.MeteredCropModel(ImageNetClassifier())
-        self._reid = meter.MeteredCropModel(ReidEmbedder())
-        self._pipeline = masklet.Pipeline(
-            settings,
-            device="cpu",
-            detector=self._detector,
-            segmenter=self._segmenter,
-            classifier=self._classifier,
-            reid=self._reid,
-        )
-        self._pipeline.load()
-
-    def timed_run(self, path: Path, output: Path) -> float:
-        """Run on a video, and return the seconds from decoding to the store and its tables."""
-        start = time.perf_counter()
-        self._pipeline.run(path, output, overlay=False, overwrite=True)
-        return time.perf_counter() - start
-
-    def seconds_by_model(self) -> dict[str, float]:
-        """Return the time that each model's calls so far take with the processor to themselves."""
-        return {
-            "Detector": self._detector.seconds(),
-            "SAM's encoder": self._segmenter.encoder_seconds(),
-            "SAM's decoder": self._segmenter.decoder_seconds(),
-            "Classifier": self._classifier.seconds(),
-            "Re-identification": self._reid.seconds(),
-        }
+SETS = ("davis", "crossings", "streets", "six-people")
+_SHORT_SECONDS = 0.5
 
 
-# Each worker process keeps its pipeline between the jobs that follow.
-_pipeline_of = cache(MeteredPipeline)
-
-
-def timed_run(preset: str, path: Path, output: Path) -> float:
-    return _pipeline_of(preset).timed_run(path, output)
-
-
-def seconds_by_model(preset: str) -> dict[str, float]:
-    return _pipeline_of(preset).seconds_by_model()
-
-
-def accuracy(data: Path, name: str, results: Path) -> tuple[str, dict[str, float]]:
-    """Return a line of figures, and each video's J&F."""
+def accuracy(data: Path, name: str, results: Path) -> tuple[dict[str, object], dict[str, float]]:
+    """Return the figures of a dataset's results, and each video's J&F or IDF1."""
+    predictions = masklet.load_all(results)
     if name == "six-people":
-        people = [track for track in masklet.load(results) if track.label == "person"]
-        return f"{len(people)} people: " + ", ".join(f"{t.first_frame}-{t.last_frame}" for t in people), {}
+        (tracks,) = predictions.values()
+        return {"Tracks": ", ".join(f"{t.label} {t.first_frame}-{t.last_frame}" for t in tracks)}, {}
+    if name == "streets":
+        people = {
+            video: tracks.select([track.id for track in tracks if track.label == "person"])
+            for video, tracks in predictions.items()
+        }
+        report, held_out = (streets.score(data, people, names) for names in (people, common.HELD_OUT[name]))
+        figures: dict[str, object] = {each: report.overall[each] for each in ("HOTA", "IDF1", "MOTA", "IDSW")}
+        figures |= {f"{each} held out": held_out.overall[each] for each in ("HOTA", "IDF1")}
+        return figures, {video: each["IDF1"] for video, each in report.by_video.items()}
+
     masklet.export(results, capped := results.with_suffix(".davis"), "davis", overwrite=True)
-    report = masklet.evaluate(data / name / "truth", capped, metrics=["jf"])
-    figures = {figure: report.overall[figure] for figure in ("J&F", "J&F_in_view")}
-    if name == "crossings":
+    truth = masklet.load_all(data / name / "truth")
+    report = masklet.evaluate(truth, capped, metrics=["jf"])
+    figures = {"J&F": report.overall["J&F"]}
+    if name == "davis":
+        held_out_truth = {video: truth[video] for video in common.HELD_OUT[name]}
+        held_out = masklet.evaluate(held_out_truth, capped, metrics=["jf"], partial=True)
+        figures["J&F held out"] = held_out.overall["J&F"]
+        figures["Short tracks"] = sum(map(_count_short_tracks, predictions.values()))
+    else:
         tracking = masklet.evaluate(data / name / "instances.json", results, metrics=["hota", "clear"])
-        figures |= {figure: tracking.overall[figure] for figure in ("HOTA", "IDSW")}
-    line = ", ".join(f"{figure} {round(value, 1)}" for figure, value in figures.items())
-    return line, {video: figures["J&F"] for video, figures in report.by_video.items()}
+        figures |= {each: tracking.overall[each] for each in ("HOTA", "IDSW")}
+    return figures, {video: each["J&F"] for video, each in report.by_video.items()}
 
 
-def measure(data: Path, name: str, presets: list[str], output: Path) -> None:
+def _count_short_tracks(tracks: masklet.Tracks) -> int:
+    """Count the tracks that show for under half a second, in a video that is longer."""
+    frames = _SHORT_SECONDS * (tracks.video.num_frames - 1) / tracks.video.times[-1]
+    return (
+        sum(track.num_frames < round(frames) for track in tracks) if tracks.video.num_frames > frames else 0
+    )
+
+
+def measure(data: Path, name: str, methods: dict[str, TimedRuns], output: Path) -> None:
     """Print the tables for one dataset.
 
     The methods take turns on each video, so that a slow spell of the machine falls on them all.
     """
-    videos = common.videos(data, name)
-    seconds = dict.fromkeys([*presets, "stock"], 0.0)
-    samples, frames = max(1, 6 // len(videos)), 0
-    with ExitStack() as stack:
-        workers = {method: stack.enter_context(common.worker()) for method in seconds}
-        workers["stock"].submit(stock.seconds_a_frame, next(iter(videos.values())), [0]).result()  # warm-up
-        for video, path in videos.items():
-            for preset in presets:
-                seconds[preset] += workers[preset].submit(timed_run, preset, path, output / preset).result()
-            length = masklet.load(output / presets[0] / video).video.num_frames
-            sample = np.linspace(0, length, 2 * samples + 1, dtype=int)[1::2].tolist()
-            seconds["stock"] += length * workers["stock"].submit(stock.seconds_a_frame, path, sample).result()
-            frames += length
-        memory = {preset: workers[preset].submit(common.peak_gigabytes).result() for preset in presets}
-        spent = {preset: workers[preset].submit(seconds_by_model, preset).result() for preset in presets}
+    videos, warm_shapes = common.videos(data, name), set()
+    folders = {method: output / str(number) for number, method in enumerate(methods)}
+    seconds = dict.fromkeys(methods, 0.0)
+    for path in videos.values():
+        height, width = next(open_video(path).frames()).image.shape[:2]
+        if (height, width) not in warm_shapes:  # load the graphs before the clock starts
+            warm_shapes.add((height, width))
+            _warm_up(methods, height, width)
+        for method, runs in methods.items():
+            seconds[method] += runs.seconds(path, folders[method])
 
-    print(f"{name}: {frames} frames; the stock baseline takes {seconds['stock'] / frames:.2f} s a frame\n")
-    lines, by_video = zip(*(accuracy(data, name, output / preset) for preset in presets), strict=True)
+    frames = sum(tracks.video.num_frames for tracks in masklet.load_all(output / "0").values())
+    figures, by_video = zip(*(accuracy(data, name, folder) for folder in folders.values()), strict=True)
     rows = (
-        (p, round(1000 * seconds[p] / frames), seconds["stock"] / seconds[p], f"{memory[p]:.2f}", line)
-        for p, line in zip(presets, lines, strict=True)
+        (method, round(1000 * seconds[method] / frames), common.peak_gigabytes(runs.pid), *own.values())
+        for (method, runs), own in zip(methods.items(), figures, strict=True)
     )
-    common.print_table(("Preset", "ms a frame", "× stock", "Peak GB", "Accuracy"), rows)
-    for preset, parts in spent.items():
-        parts["The rest"] = seconds[preset] - sum(parts.values())
-    common.print_table(
-        ("ms a frame", *spent[presets[0]]),
-        ((preset, *(round(1000 * part / frames) for part in spent[preset].values())) for preset in presets),
-    )
+    common.print_table((name, "ms a frame", "Peak GB", *figures[0]), rows)
     if by_video[0]:
-        common.print_table(("J&F", *presets), ((video, *(jf[video] for jf in by_video)) for video in videos))
+        common.print_table(("", *methods), ((video, *(each[video] for each in by_video)) for video in videos))
+
+
+def _warm_up(methods: dict[str, TimedRuns], height: int, width: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        frames = enumerate(common.warm_up_frames(height, width))
+        write_video(clip := Path(scratch, "clip.mp4"), ((step / 4, image) for step, image in frames), 4)
+        for number, runs in enumerate(methods.values()):
+            runs.seconds(clip, Path(scratch, str(number)))
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--presets", nargs="+", default=list(PRESETS), help="such as fast or balanced:640")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--against", type=Path, help="the src folder of another version, to run in turn")
     parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.sets:
-            measure(options.data, name, options.presets, Path(options.keep or scratch, name))
+    versions = {"": None} | ({" (other version)": options.against} if options.against else {})
+    for name in options.sets:
+        with ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            methods = {
+                preset + version: stack.enter_context(TimedRuns(common.preset_settings(preset), source))
+                for preset in options.presets
+                for version, source in versions.items()
+            }
+            measure(options.data, name, methods, Path(options.keep or scratch, name))
 
 
 if __name__ == "__main__":

@@ -10,15 +10,12 @@ from scipy.optimize import linear_sum_assignment
 import masklet
 from benchmarks import common
 from benchmarks.recording import RecordedDetector
-from masklet.settings import PRESETS
+from masklet.config import PRESETS
 from masklet.structures.boxes import box_ious
 from masklet.structures.masks import Rle
 from masklet.structures.tracks import NO_CLASS, MaskRow
 from masklet.structures.video_info import VideoInfo
 from masklet.video import open_video
-
-HELD_OUT = ("kitti-17", "mot16-11")
-"""The sequences that no tracker may be tuned on."""
 
 _PEERS = {"ByteTrack": "ByteTrackTracker", "BoT-SORT": "BoTSORTTracker"}
 _THRESHOLDS = (0.8, 0.9, 0.95, 0.97, 0.99)  # on the detector's own probability of a person
@@ -97,7 +94,10 @@ def _box_tracks(name: str, num_frames: int, rows: list[MaskRow]) -> masklet.Trac
 
 
 def _table_row(method: str, data: Path, predictions: Mapping[str, masklet.Tracks]) -> list[object]:
-    report, held_out = score(data, predictions, predictions), score(data, predictions, HELD_OUT).overall
+    report, held_out = (
+        score(data, predictions, predictions),
+        score(data, predictions, common.HELD_OUT["streets"]).overall,
+    )
     by_video = [report.by_video[name]["IDF1"] for name in predictions]
     return [
         method,
@@ -109,8 +109,8 @@ def _table_row(method: str, data: Path, predictions: Mapping[str, masklet.Tracks
 
 
 def main() -> None:
-    parser = common.parser(__doc__)
-    parser.add_argument("--methods", nargs="+", choices=[*_PEERS, *PRESETS], default=[*_PEERS, *PRESETS])
+    parser, methods = common.parser(__doc__), [*_PEERS, "unovost", *PRESETS]
+    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--recordings", type=Path, help="a folder in which to keep the detector's outputs")
     options = parser.parse_args()
     videos, rows = common.videos(options.data, "streets"), []
@@ -118,9 +118,10 @@ def main() -> None:
         for method in options.methods:
             preset = method if method in PRESETS else masklet.Settings.preset
             detector = recorded_detector(preset, options.recordings or Path(scratch))
-            if method in PRESETS:
+            if method not in _PEERS:
+                tracker = "unovost" if method == "unovost" else "memory"
                 pipeline = masklet.Pipeline(
-                    preset=preset, classes=["person"], detector=detector, device="cpu"
+                    preset=preset, tracker=tracker, classes=["person"], detector=detector, device="cpu"
                 )
                 predictions = {name: pipeline.run(path) for name, path in videos.items()}
             else:

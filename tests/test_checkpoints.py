@@ -14,6 +14,7 @@ import torch
 
 from masklet import MaskletError
 from masklet.models import Checkpoint, ImageNetClassifier, Sam2, TransformersDetector, choose_device
+from masklet.models.loading import load_detector
 from masklet.models.modules.detector import DetectorModule
 from masklet.models.modules.pretrained import Normalize
 from masklet.models.modules.sam2 import Sam2Module
@@ -63,9 +64,8 @@ def test_a_sigmoid_detector_gives_what_its_own_processor_does(rt_detr, monkeypat
 def test_the_command_takes_another_detector(rt_detr, real_cli, tmp_path):
     others = {role: toy for role, toy in toys.models().items() if role != "detector"}
     clip = save(tmp_path / "cage.mp4", [IMAGE] * 3)
-    assert (
-        real_cli("run", clip, "-o", tmp_path, "--detector", rt_detr, "--min-confidence", 0, **others)[0] == 0
-    )
+    options = "--detector", rt_detr, "--min-confidence", 0, "--tune", "start_confidence=0.5"
+    assert real_cli("run", clip, "-o", tmp_path, *options, **others)[0] == 0
     labels = {line.split(",")[1] for line in (tmp_path / "cage/objects.csv").read_text().splitlines()[1:]}
     assert labels
     assert labels <= set(LABELS)
@@ -170,12 +170,12 @@ def test_a_result_records_that_its_detector_was_rescaled(rt_detr, on_torch, tmp_
         toys.run(clip, tmp_path, detector=rt_detr, size=448, device="cpu")
 
 
-def test_size_is_refused_for_a_detector_that_cannot_scale(tmp_path):
+def test_a_detector_that_cannot_scale_reaches_a_larger_size_by_tiles(tmp_path):
     card = {"architecture": "other", "labels": LABELS, "fixed_shape": [96, 128], "softmax": False}
     cache.write(Checkpoint(str(tmp_path), "detector").cache / "card.json", card)
-    assert TransformersDetector(tmp_path).input_shape(HEIGHT, WIDTH) == (96, 128)
-    with pytest.raises(MaskletError, match=r"`size` cannot be used .* only 128x96 pixels"):
-        TransformersDetector(tmp_path, rescale=True)
+    assert TransformersDetector(tmp_path, rescale=True).input_shape(HEIGHT, WIDTH) == (96, 128)
+    assert load_detector(tmp_path, 256, "cpu", rescale=True).identity.endswith("at [96, 128] on 3×3 tiles")
+    assert load_detector(tmp_path, 256, "cpu", rescale=False).identity.endswith("at [96, 128]")
 
 
 def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch, tmp_path):
@@ -191,16 +191,19 @@ def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch,
     assert np.array_equal(found.class_scores, expected.class_scores)
 
 
-def test_a_sam_2_0_checkpoint_recalls(tmp_path):
+def recalled(embedding):
+    """Prompts for the box, and finds its object again by that memory."""
+    return embedding.attend([embedding.memorize(embedding.decode(BOX)[0])] * 2, BOX[:2]).decode(None)[0]
+
+
+def test_a_sam_2_0_checkpoint_recalls(tmp_path, on_torch):
     older = {
         "enable_temporal_pos_encoding_for_object_pointers": False,
         "enable_occlusion_spatial_embedding": False,
     }
-    module = Sam2Module(toy_checkpoints.sam2(tmp_path, **older)).eval()
-    features = module.encode(torch.tensor(resize(IMAGE, 128, 128)[None]))
-    logits, *_ = module.recall(torch.ones(2, 8 * 8 + 2, 64), *features)
-    assert logits.shape == (1, 4, 32, 32)
-    assert logits.isfinite().all()
+    logits = recalled(Sam2(toy_checkpoints.sam2(tmp_path, **older), 128).encode(IMAGE, BOX[None])).logits
+    assert logits.shape == (32, 32)
+    assert np.isfinite(logits).all()
 
 
 @pytest.fixture(scope="module")
@@ -208,31 +211,33 @@ def sam2(tmp_path_factory):
     return toy_checkpoints.sam2(tmp_path_factory.mktemp("sam2"))
 
 
-def test_sam2_loads_its_weights_once_and_encodes_a_frame_once(input_shapes, tmp_path):
-    segmenter = Sam2(toy_checkpoints.sam2(tmp_path), [(64, 64), (128, 192)])
-    small, whole = BOX[None], np.float32([[0, 0, WIDTH, HEIGHT]])
-    segmenter.encode(IMAGE, small)
+def test_sam2_loads_its_weights_once_and_encodes_small_regions_as_one(input_shapes, tmp_path):
+    segmenter = Sam2(toy_checkpoints.sam2(tmp_path), 64)
+    first = segmenter.encode(IMAGE, BOX[None])
     (tmp_path / "config.json").unlink()  # so that loading it again would fail
-    assert len(next(segmenter.encode(IMAGE, whole).segment(whole))) == 4
-    first = segmenter.encode_frame(IMAGE, whole)
-    memories = [first.memorize(first.prompt(BOX)[0])] * 2
-    first.recall(memories)  # loads the last graph, which encodes the probe image
-    assert set(input_shapes) == {(64, 64), (128, 192)}
+    recalled(first)  # loads the last graph, which encodes the probe image
 
     input_shapes.clear()
-    embedding = segmenter.encode_frame(IMAGE, whole)
-    assert len(next(embedding.segment(small))) == 4
-    assert embedding.recall(memories).logits.shape == (16, 16)
-    assert input_shapes == [(64, 64)]
+    regions = [(0, 0, 100, 100), (40, 30, 100, 90), (0, 0, WIDTH, HEIGHT)]
+    embeddings = segmenter.encode_regions(IMAGE, regions, [(64, 64), (96, 96), (416, 416)])
+    assert [recalled(embedding).logits.shape for embedding in embeddings] == [(16, 16), (24, 24), (104, 104)]
+    assert input_shapes == [(416, 416), (96, 160)]
+
+
+def test_a_window_is_cut_from_the_features_of_its_region(sam2, on_torch):
+    (whole,) = Sam2(sam2).encode_regions(IMAGE, [(0, 0, 192, 96)], [(96, 192)])
+    window = whole.window(np.array([35.0, 14, 95, 80]))
+    assert window.region.tolist() == [32, 16, 96, 80]
+    assert np.array_equal(window.features[2], whole.features[2][..., 4:20, 8:24])
+    assert whole.window(np.array([170.0, -20, 230, 40])).region.tolist() == [128, 0, 192, 64]
 
 
 def test_threads_that_share_a_sam2_get_what_one_thread_does(sam2, on_torch):
-    segmenter = Sam2(sam2, [(64, 64), (128, 192)])
+    segmenter = Sam2(sam2, 64)
     embeddings = [segmenter.encode(IMAGE, np.float32([box])) for box in (BOX, (0, 0, WIDTH, HEIGHT))]
 
     def logits_of(embedding):
-        prompted = embedding.prompt(BOX)[0]
-        return prompted.logits, embedding.recall([embedding.memorize(prompted)]).logits
+        return recalled(embedding).logits
 
     expected = list(map(logits_of, embeddings))
     with ThreadPoolExecutor(4) as pool:
@@ -245,26 +250,24 @@ def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch)
 
     monkeypatch.delattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability")
     with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
-        Sam2(sam2, [(128, 128)]).encode(IMAGE, BOX[None]).prompt(BOX)
+        Sam2(sam2, 128).encode(IMAGE, BOX[None]).decode(BOX)
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "stock"),
-    [
-        ("Sam2VideoMaskDecoder", "_dynamic_multimask_via_stability", lambda m, i: (m[:, :, :1], i[:, :, :1])),
-        ("Sam2VideoPromptEncoder", "image_embedding_size", (64, 64)),
-        ("Sam2VideoMemoryAttention", "position_ids", torch.zeros(64, 2)),
-    ],
-)
-def test_a_patch_that_is_ignored_fails_loudly(sam2, monkeypatch, owner, name, stock):
-    from transformers.models.sam2_video import modeling_sam2_video
+def test_a_patch_of_the_decoder_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch):
+    from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoMaskDecoder
 
-    module = Sam2Module(sam2).eval()
-    unchanging = property(lambda _: stock, lambda *_: None)
-    monkeypatch.setattr(getattr(modeling_sam2_video, owner), name, unchanging, raising=False)
-    features = torch.ones(1, 128, 8, 8), torch.ones(1, 32, 16, 16), torch.ones(1, 16, 32, 32)
-    with pytest.raises(MaskletError, match=f"no longer uses {name}"):
-        module.recall(torch.ones(2, 66, 64), *features)
+    unchanging = property(lambda _: lambda masks, ious: (masks[:, :, :1], ious[:, :, :1]), lambda *_: None)
+    monkeypatch.setattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability", unchanging)
+    with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
+        Sam2(sam2, 128).encode(IMAGE, BOX[None]).decode(BOX)
+
+
+def test_a_patch_of_the_encoder_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch):
+    from transformers.models.sam2.modeling_sam2 import Sam2HieraDetModel
+
+    monkeypatch.setattr(Sam2HieraDetModel, "forward", lambda self, pixels: pixels)
+    with pytest.raises(MaskletError, match="no longer uses _get_pos_embed"):
+        Sam2(sam2, 128).encode(IMAGE, BOX[None])
 
 
 def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch):
@@ -284,7 +287,10 @@ def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_
     others = networks()
     gc.disable()
     try:
-        assert run(detector=rt_detr) == (4, 0)  # a `Network` and its module for each checkpoint
+        assert run(detector=rt_detr, tuning={"start_confidence": 0}) == (
+            4,
+            0,
+        )  # a `Network` and its module for each checkpoint
         assert run(boxes=["0:50,40,80,80:mouse"]) == (2, 0)
     finally:
         gc.enable()

@@ -165,7 +165,7 @@ def test_annotations_are_pointed_to_train(video):
 
 def test_doubtful_tracks_are_ignored_and_other_classes_are_background():
     columns = [np.arange(8)[None].repeat(4, 0) == column for column in range(4)]
-    scores = [{"dog": 0.9}, {"dog": 0.6}, {"cat": 0.9, "dog": 0.3}, {"cat": 0.9}]
+    scores = [{"dog": 0.9}, {"dog": 0.5}, {"cat": 0.9, "dog": 0.3}, {"cat": 0.9}]
     drafts = [replace(builders.track(n + 1, [columns[n]] * 3), scores=scores[n]) for n in range(4)]
     training_targets = pseudo_labels.training_targets(
         builders.video(drafts, 3, (4, 8), "v", ("dog", "cat")), ["dog"]

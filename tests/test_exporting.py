@@ -27,7 +27,7 @@ SQUARE = block(10, 10, 30, 20)
 def result(tmp_path):
     """Twelve frames of a car that moves by 8 pixels a frame, and a dog in the last six."""
     frames = [scene(("blue", 8 * i, 10), *[("yellow", 150, 70)] * (i >= 6)) for i in range(12)]
-    toys.run(save(tmp_path / "street.mp4", frames), tmp_path / "out", overlay=False)
+    toys.run(save(tmp_path / "street.mp4", frames), tmp_path / "out", overlay=False, preset="accurate")
     return tmp_path / "out"
 
 

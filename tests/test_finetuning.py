@@ -19,6 +19,7 @@ from masklet.models import Checkpoint, ReidEmbedder, Sam2, TransformersDetector
 from masklet.models.detector import DetectorCard
 from masklet.models.modules.detector import DetectorModule
 from masklet.models.runtime.backends import load_module
+from masklet.structures.boxes import box_centre
 from masklet.structures.masks import Mask
 from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import CachedVideo
@@ -142,12 +143,12 @@ def test_a_tuned_segmenter_keeps_its_encoder_and_its_video_memory(folder):
     assert {name.split(".")[0] for name in old if not torch.equal(old[name], new[name])} == {"mask_decoder"}
     assert old.keys() == new.keys()
     segmenter, box = Sam2("tuned"), np.array([[50.0, 40, 80, 80]])
-    first = segmenter.encode_frame(IMAGE, box)
-    prompted = first.prompt(box[0])[0]
-    assert first.to_mask(prompted).iou(Mask.from_array(scenes.pixels_of(IMAGE, "red"))) > 0.8
+    first = segmenter.encode(IMAGE, box)
+    prompted = first.decode(box[0])[0]
+    assert prompted.to_mask(IMAGE.shape[:2]).iou(Mask.from_array(scenes.pixels_of(IMAGE, "red"))) > 0.8
     moved = scenes.scene(("red", 56, 42))
-    second = segmenter.encode_frame(moved, box)
-    recalled = second.to_mask(second.recall([first.memorize(prompted)]))
+    second = segmenter.encode(moved, box).attend([first.memorize(prompted)], box_centre(box[0]))
+    recalled = second.decode(None)[0].to_mask(IMAGE.shape[:2])
     assert recalled.iou(Mask.from_array(scenes.pixels_of(moved, "red"))) > 0.8
 
 
@@ -161,8 +162,8 @@ def test_the_video_memory_is_saved_unchanged(folder, insects, whole):
     assert ("mask_decoder" in changed, "vision_encoder" in changed) == (True, whole)
     assert any(name.startswith("memory_attention") for name in new)
     assert not [name for name in changed if name.startswith(("memory_", "object_pointer"))]
-    frame = Sam2("tuned").encode_frame(IMAGE, box := np.array([[50.0, 40, 80, 80]]))
-    assert np.isfinite(frame.memorize(frame.prompt(box[0])[0])).all()
+    frame = Sam2("tuned", 128).encode(IMAGE, box := np.array([[50.0, 40, 80, 80]]))
+    assert np.isfinite(frame.memorize(frame.decode(box[0])[0])).all()
 
 
 @pytest.mark.parametrize("outputs", [3, 2], ids=["softmax", "sigmoid"])

@@ -186,8 +186,8 @@ def test_bt709_is_read_as_such_if_tagged_or_in_high_definition(tagged, shape):
 def test_the_networks_see_true_proportions_and_a_box_is_on_the_stored_grid():
     path, segmenter = encode("a.mp4", NARROW[:1], aspect="4/3"), Mock(wraps=toys.Segmenter(), identity="toy")
     tracks = toys.run(path, boxes=["0:15,40,37.5,80:crate"], segmenter=segmenter)
-    seen = {(image.shape, *boxes[0].round()) for (image, boxes), _ in segmenter.encode_frame.call_args_list}
-    assert seen == {((HEIGHT, WIDTH, 3), 10, 30, 60, 90)}
+    (image, (region,), _), _ = segmenter.encode_regions.call_args
+    assert (image.shape, (region[0] + region[2]) / 2) == ((HEIGHT, WIDTH, 3), pytest.approx(35, abs=1))
     assert next(tracks.frames()).boxes[0] == pytest.approx([15, 40, 37.5, 80], abs=1)
 
 
@@ -246,7 +246,7 @@ def test_a_box_counts_frames_from_the_videos_first_whatever_the_start():
     tracks = toys.run(
         encode("a.mp4", CLEAN), start=1, end=2, boxes=[(15, (XS[15], 40, XS[15] + 30, 80), "x")]
     )
-    assert [(frame.number, frame.scores) for frame in tracks.frames(4, 6)] == [(14, (0.9,)), (15, (1.0,))]
+    assert [(frame.number, frame.scores) for frame in tracks.frames(4, 6)] == [(14, (0.95,)), (15, (0.95,))]
     with pytest.raises(MaskletError, match="before `start`, which is at frame 10"):
         toys.run("a.mp4", start=1, boxes=["3:20,40,50,80:x"])
 

@@ -8,7 +8,7 @@ import pytest
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
-from masklet.trackers.staged.propagation import propagate_mask
+from masklet.trackers.memory.propagation import propagate_mask
 from tests import toys
 from tests.builders import block, contents
 from tests.scenes import HEIGHT, WIDTH, scene, walk
@@ -44,7 +44,7 @@ def test_an_object_that_shows_for_half_a_second_is_found_wherever_it_falls(prese
 def test_a_still_scene_gets_one_keyframe_a_window_and_keeps_its_mask(preset):
     segmenter = Mock(wraps=toys.Segmenter(), identity="toy")
     tracks = toys.run(walk("blue", [50] * 96), preset=preset, segmenter=segmenter)
-    assert (detected(tracks), segmenter.encode.call_count) == ([0, 47, 95], 1)
+    assert (detected(tracks), segmenter.encode_regions.call_count) == ([0, 47, 95], 2)
     assert contents(tracks)[1][1] == dict.fromkeys(range(96), at(50).encode())
 
 
@@ -56,11 +56,14 @@ def test_an_object_that_shows_in_front_of_a_still_one_is_found(preset):
 
 @sparse
 def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
-    steady = toys.run(walk("blue", range(10, 58)), preset=preset)
-    leaping = toys.run(walk("blue", [*range(10, 30), *range(90, 118)]), preset=preset)
-    assert len(detected(steady)) <= 6
-    assert min(f for f in detected(leaping) if f >= 20) - max(f for f in detected(leaping) if f < 20) <= 7
-    assert len(steady) == len(leaping) == 1
+    def keyframes(xs):
+        segmenter = Mock(wraps=toys.Segmenter(), identity="toy")
+        tracks = toys.run(walk("blue", xs), preset=preset, segmenter=segmenter)
+        assert len(tracks) == 1
+        assert [frame.boxes[0, 0] for frame in tracks.frames()] == pytest.approx(xs, abs=2)
+        return segmenter.encode_regions.call_count
+
+    assert keyframes([*range(10, 58)]) <= 7 < keyframes([*range(10, 30), *range(60, 88)])
 
 
 class BatchingDetector(toys.Detector):

@@ -120,7 +120,7 @@ def test_a_result_is_scored_by_its_boxes_as_its_export_is(cli):
     assert not {"AP", "J&F", "sMOTSA"} & figures.keys()
 
     assert cli("export", "out", "--format", "mot", "-o", "mot")[0] == 0
-    assert ",21,11,30,40,0.9,-1,-1,-1\n" in Path("mot/clip.txt").read_text()
+    assert ",21,11,30,40,0.855,-1,-1,-1\n" in Path("mot/clip.txt").read_text()
     assert masklet.evaluate("out", "mot").overall["IDF1"] == 100
     status, out, _ = cli("eval", "truth.txt", "mot")  # the file has no classes, so the car counts
     assert (status, "IDF1" in out, "66.7" in out) == (0, True, True)

@@ -23,7 +23,7 @@ from masklet.models.protocols import detect
 from masklet.models.runtime import cache, precision
 from masklet.models.runtime.backends import Network
 from masklet.settings import DEFAULT_CHECKPOINTS, DEFAULT_SEGMENTER
-from masklet.structures.boxes import box_ious
+from masklet.structures.boxes import box_centre, box_ious
 from masklet.structures.images import resize
 from masklet.structures.masks import Mask
 from tests.scenes import save
@@ -86,11 +86,20 @@ def test_a_compiled_graph_in_f32_equals_pytorch(checked_in_f32, role, load, spec
     checked_in_f32(default_network(role, load), spec, [resize(CAT, side, side)[None]], atol=2e-3)
 
 
-def test_the_segmenters_compiled_graphs_in_f32_equal_pytorch(checked_in_f32):
-    """OpenVINO has miscompiled this encoder without a word."""
-    network = default_network("segmenter", sam2.load_module)
-    features = checked_in_f32(network, sam2.ENCODE, [ASTRONAUT[None]], atol=5e-3)
-    checked_in_f32(network, sam2.DECODE, [*features, BOXES[:1] / 448], atol=5e-3)
+def test_the_segmenters_compiled_graphs_in_f32_equal_pytorch_at_any_size(on_both_backends, monkeypatch):
+    """OpenVINO has miscompiled this encoder without a word. Its graphs are traced at yet another size."""
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+
+    def outputs():
+        regions, shapes = [(200, 250, 448, 448), (0, 0, 448, 448)], [(96, 160), (288, 256)]
+        small, large = Sam2().encode_regions(ASTRONAUT, regions, shapes)
+        prompted = large.decode(BOXES[1])[0]
+        memory = large.memorize(prompted)
+        recalled = small.attend([memory] * 2, box_centre(BOXES[1])).decode(None)[0]
+        return *small.features, prompted.logits, memory, recalled.logits
+
+    for ours, theirs in zip(*on_both_backends(outputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-2)
 
 
 def test_our_segmenter_at_its_native_size_is_the_stock_one(sam2_on_torch):
@@ -102,7 +111,8 @@ def test_our_segmenter_at_its_native_size_is_the_stock_one(sam2_on_torch):
     inputs = processor(images=image, input_boxes=[box.tolist()], return_tensors="pt")
     with torch.no_grad():
         stock = Sam2Model.from_pretrained(DEFAULT_SEGMENTER)(**inputs, multimask_output=True)
-    logits, ious, _ = sam2_on_torch(sam2.DECODE, *sam2_on_torch(sam2.ENCODE, image[None]), box / 1024)
+    features = sam2_on_torch(sam2.ENCODE, image[None])
+    logits, ious, _ = sam2_on_torch(sam2.DECODE, *features, sam2.BOX_CORNERS, box.reshape(1, 2, 2) / 1024)
     np.testing.assert_allclose(logits[0, 1:], stock.pred_masks[0, 0], atol=1e-2)
     np.testing.assert_allclose(ious[0, 1:], stock.iou_scores[0, 0], atol=1e-3)
 
@@ -158,27 +168,34 @@ print(len(masklet.run(sys.argv[1], device="cpu")) > 0, {"torch", "transformers",
     assert done.stdout == "True set()\n"
 
 
-def test_our_memory_at_its_native_size_recalls_as_the_stock_one_does(sam2_on_torch):
+def test_our_memory_attention_on_its_native_grid_is_the_stock_one():
     import torch
-    from transformers import Sam2VideoModel, Sam2VideoProcessor
 
-    frames = [np.roll(resize(CAT, 1024, 1024), 40 * step, 1) for step in range(2)]
-    box = np.array([[300, 260, 480, 520]], np.float32)
-    model, processor = (
-        kind.from_pretrained(DEFAULT_SEGMENTER) for kind in (Sam2VideoModel, Sam2VideoProcessor)
-    )
-    session = processor.init_video_session(video=frames)
-    processor.add_inputs_to_inference_session(session, 0, 1, input_boxes=[box.tolist()])
+    from masklet.models.modules.memory_attention import attend_to_memory, cell_coordinates
+
+    model = sam2.load_module(Checkpoint(DEFAULT_SEGMENTER, "segmenter").folder).eval().model
+    torch.manual_seed(0)
+    features, memories = torch.randn(1, 256, 64, 64), torch.randn(2, 64, 64, 64)
+
+    def tokens(maps):
+        return maps.flatten(2).transpose(1, 2).flatten(0, 1)
+
+    like = features.shape, features.device, features.dtype
+    times = model.memory_temporal_positional_encoding[[-1, 0], 0]
     with torch.no_grad():
-        stock = [model(session, frame_idx=index).pred_masks[0, 0].numpy() for index in range(2)]
-
-    first, second = (sam2_on_torch(sam2.ENCODE, frame[None]) for frame in frames)
-    logits, _, pointers = sam2_on_torch(sam2.DECODE, *first, box / 1024)
-    chosen = np.abs(logits[0] - stock[0]).mean((1, 2)).argmin()
-    (memory,) = sam2_on_torch(sam2.MEMORIZE, first[0], pointers[0, 0], 1000 * logits[:, chosen])
-    logits, ious, _, presence = sam2_on_torch(sam2.RECALL, memory, *second)
-    assert presence.item() > 0
-    assert np.abs(logits[0, 1 + ious[0, 1:].argmax()] - stock[1]).mean() < 0.1
+        stock = model.memory_attention(
+            current_vision_features=tokens(features)[:, None],
+            memory=tokens(memories)[:, None],
+            current_vision_position_embeddings=tokens(model.vision_encoder.neck.position_encoding(*like))[
+                :, None
+            ],
+            memory_posision_embeddings=(
+                tokens(model.memory_encoder.position_encoding(*like)) + times
+            ).flatten(0, 1)[:, None],
+        )
+        cells, ranks = cell_coordinates(features).flatten(0, 1), torch.arange(2).repeat_interleave(64 * 64)
+        ours = attend_to_memory(model, features, tokens(memories), cells.repeat(2, 1), ranks)
+    np.testing.assert_allclose(tokens(ours), stock[0, 0], atol=1e-3)
 
 
 def test_a_box_is_followed_both_ways_alike_by_both_backends(on_both_backends):

@@ -51,18 +51,16 @@ def test_an_object_that_lacks_a_member_is_refused_by_name(role):
         toys.run(FRAMES, **{role: lambda *_: None})
 
 
-def test_a_detectors_masks_are_used_and_the_segmenter_is_not_asked():
+@pytest.mark.parametrize("tracker", ["memory", "unovost"])
+def test_a_detectors_masks_take_the_place_of_the_segmenters(tracker):
     class TopHalves(toys.Detector):
         def __call__(self, image):
             found, mask = super().__call__(image), scenes.pixels_of(image, "red")
             mask[60:] = False
             return Detections(found.boxes, found.confidences, found.class_scores, [mask])
 
-    class Unasked(toys.Segmenter):
-        def encode(self, image, boxes):
-            raise AssertionError
-
-    tracks = toys.run(FRAMES, detector=TopHalves(), segmenter=Unasked(), preset="accurate")
+    every_frame = {"keyframe_gap_seconds": 0, "detection_gap_seconds": 0.01}
+    tracks = toys.run(FRAMES, detector=TopHalves(), tracker=tracker, tuning=every_frame)
     assert [[mask.area for mask in frame.masks] for frame in tracks.frames()] == [[30 * 20]] * len(FRAMES)
 
 

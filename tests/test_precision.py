@@ -24,7 +24,7 @@ PROBE = precision.probe_images(32, 32)
 OTHER = precision.probe_images(32, 32, "cat")
 SOUND = GraphSpec("sound", int8_layers=Int8Layers.CONVOLUTIONS)
 SPOILED = replace(SOUND, name="spoiled")
-RECALL = replace(sam2.RECALL, forward=SOUND.forward)
+RECALL = replace(sam2.ATTEND, forward=SOUND.forward, free_axes=())
 
 
 @pytest.fixture

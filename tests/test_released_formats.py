@@ -88,18 +88,30 @@ def test_the_networks_give_what_they_gave(monkeypatch):
         return Network(Checkpoint(name, name), load, "cpu").load_graph(spec, inputs)(*inputs)
 
     monkeypatch.setenv("MASKLET_BACKEND", "torch")
-    image, box = scenes.scene(("red", 50, 40))[None], np.float32([[0.5, 0.4, 0.85, 0.85]])
-    features = call("segmenter", sam2.load_module, sam2.ENCODE, image[:, :96, :96])
+    image = scenes.scene(("red", 50, 40))[None]
     pyramid = call("hevis", hevis.load_module, hevis.ENCODE, image[:, 32:96, 32:96])
     outputs = {
         "detector": call("detector", detector.load_module, detector.DETECT, image[:, :96, :128]),
         "reid": call("reid", reid.load_module, reid.EMBED, image[:, :112, :112]),
-        "segmenter": call("segmenter", sam2.load_module, sam2.DECODE, *features, box),
         "hevis": call("hevis", hevis.load_module, hevis.DECODE, *pyramid * 4),
     }
     for key, expected in safetensors.numpy.load_file("outputs.safetensors").items():
         name, position = key.split(".")
-        np.testing.assert_allclose(outputs[name][int(position)], expected, rtol=1e-3, atol=1e-4, err_msg=key)
+        if name != "segmenter":  # it is given other position encodings now, so its weights are compared
+            np.testing.assert_allclose(
+                outputs[name][int(position)], expected, rtol=1e-3, atol=1e-4, err_msg=key
+            )
+
+
+def test_a_tuned_segmenter_loads_with_every_weight_and_tracks(monkeypatch):
+    monkeypatch.setenv("MASKLET_BACKEND", "torch")
+    loaded = sam2.load_module(Path("segmenter")).model.state_dict()
+    for name, weight in safetensors.numpy.load_file("segmenter/model.safetensors").items():
+        assert np.array_equal(loaded[name], weight), name
+    assert (
+        toys.run("street.mp4", segmenter="segmenter", size=128, end=0.2, tracker="unovost").video.num_frames
+        > 0
+    )
 
 
 def test_a_trained_model_tracks_and_the_command_that_made_it_skips_it(quick_training, caplog):

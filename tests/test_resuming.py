@@ -12,6 +12,7 @@ import masklet
 from masklet import Detections, MaskletError
 from masklet.store import Store
 from masklet.video import folders, open_video
+from masklet.video.shots import LEAD_IN_FRAMES
 from tests import toy_command, toys
 from tests.builders import contents
 from tests.footage import encode
@@ -88,7 +89,7 @@ def test_resuming_reads_none_of_the_images_that_are_done(monkeypatch):
     read, upright = [], folders._read_upright
     monkeypatch.setattr(folders, "_read_upright", lambda path: read.append(int(path.stem)) or upright(path))
     toys.run("set/images/a", "out", overlay=False)
-    assert read == [0, *range(93, 150)]
+    assert read == [0, *range(96 - LEAD_IN_FRAMES, 150)]
 
 
 def test_an_interrupted_overwrite_goes_on_too():

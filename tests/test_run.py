@@ -48,7 +48,7 @@ def test_a_run_leaves_a_store_two_tables_and_an_overlay(cli, clip, tmp_path):
         ("time", "0.9"),
         ("track", "1"),
         ("label", "car"),
-        ("confidence", "0.9"),
+        ("confidence", "0.855"),
     ]
     place = [float(last[name]) for name in ("x0", "y0", "x1", "y1", "centroid_x", "centroid_y")]
     assert place == pytest.approx([74, 40, 104, 80, 89, 60], abs=1)

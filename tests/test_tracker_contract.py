@@ -5,22 +5,26 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from masklet.config import PRESETS
 from masklet.pipeline.stages import Stages
 from masklet.redaction.detection import PerFrameDetector
-from masklet.settings import PRESETS, BoxPrompt
-from masklet.trackers.boxes import BoxTracker
+from masklet.settings import BoxPrompt
 from masklet.trackers.hevis import HevisTracker
-from masklet.trackers.staged import StagedTracker
+from masklet.trackers.memory import MemoryTracker, PromptedTracker
+from masklet.trackers.unovost import UnovostTracker
 from masklet.video import open_video, split_windows
 from tests import scenes, toys
 from tests.test_hevis_tracking import config, perfect_graphs
 
 TRACKERS = {
     **{
-        f"staged {name}": lambda preset=preset: StagedTracker(toys.Detector(), toys.Segmenter(), preset)
+        f"memory {name}": lambda preset=preset: MemoryTracker(toys.Detector(), toys.Segmenter(), preset)
         for name, preset in PRESETS.items()
     },
-    "boxes": lambda: BoxTracker(toys.Segmenter(), [BoxPrompt(0, (10, 10, 40, 50), "mouse")], 3),
+    "unovost": lambda: UnovostTracker(toys.Detector(), toys.Segmenter()),
+    "boxes": lambda: PromptedTracker(
+        toys.Segmenter(), [BoxPrompt(0, (10, 10, 40, 50), "mouse")], PRESETS["fast"]
+    ),
     "hevis dense": lambda: HevisTracker(config(sampling="dense"), perfect_graphs, "dense"),
     "hevis sparse": lambda: HevisTracker(config(sampling="sparse"), perfect_graphs, "sparse"),
     "per frame": lambda: PerFrameDetector(toys.Detector(), toys.Segmenter(), ["person"]),

@@ -1,15 +1,13 @@
-"""What the staged method and the linking make of scenes whose truth is known."""
+"""What the memory tracker and the linking make of scenes whose truth is known."""
 
 from functools import partial
 
-import numpy as np
 import pytest
 
+from masklet.config import PRESETS
 from masklet.ops.optical_flow import Flow
-from masklet.settings import PRESETS
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
-from masklet.trackers.staged.proposals import Proposal, mask_nms
 from tests import toys
 from tests.builders import block
 from tests.scenes import HEIGHT, WIDTH, scene, walk
@@ -72,9 +70,8 @@ def test_an_object_that_returns_with_a_twin_in_view_is_not_reidentified(run):
 
 @pytest.mark.parametrize("missed", [range(10, 14), range(46, 51), range(4)], ids=["gap", "seam", "arrival"])
 def test_missed_frames_are_filled(missed):
-    tracks = toys.run(
-        [scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)], preset="accurate"
-    )
+    frames = [scene(("red", 20 + 2 * i, 40), blind=i in missed) for i in range(60)]
+    tracks = toys.run(frames, tuning={"keyframe_gap_seconds": 0, "detection_gap_seconds": 0.04})
     assert [track.num_frames for track in tracks] == [60]
     assert [frame.index for frame in tracks.frames() if frame.origins == (Origin.FILLED,)] == list(missed)
     assert [frame.boxes[0, 0] for frame in tracks.frames()] == [20 + 2 * i for i in range(60)]
@@ -101,7 +98,9 @@ def test_nothing_crosses_a_cut_but_an_id_on_strong_appearance(run):
 def test_confidence_ignores_the_videos_length_and_the_benchmark_score_does_not(run):
     visit = walk("red", [50] * 10)
     (short,), (long,) = run(visit), run(visit + PAUSE * 2)
-    assert short.confidence == long.confidence == pytest.approx(0.9)
+    assert (
+        short.confidence == long.confidence == pytest.approx(0.9 * 0.95)
+    )  # the detector's, times the mask's quality
     assert short.benchmark_scores["person"] == pytest.approx(5 * long.benchmark_scores["person"])
     assert len(long.scores) == 80
 
@@ -118,18 +117,3 @@ def test_flow_carries_a_full_size_mask_from_thumbnails():
     big = (2 * HEIGHT, 2 * WIDTH)
     warped = flow.warp(Mask.from_array(block(100, 80, 160, 160, big)))
     assert warped.iou(Mask.from_array(block(112, 80, 172, 160, big))) > 0.8  # unmoved, it would be 0.67
-
-
-@pytest.mark.parametrize(
-    ("box", "kind", "left"),
-    [
-        ((1, 0, 21, 30), 1, None),  # the same object under another name
-        ((0, 0, 20, 10), 0, None),  # a part of it
-        ((12, 0, 32, 30), 0, 360),  # a neighbour behind it, at an IoU of 0.25
-        ((0, 0, 20, 10), 1, 200),  # something that it carries
-    ],
-)
-def test_suppression_spares_neighbours_and_what_is_carried(box, kind, left):
-    front = Proposal(Mask.from_array(block(0, 0, 20, 30)), 0.9, np.eye(2)[0])
-    kept = mask_nms([front, Proposal(Mask.from_array(block(*box)), 0.8, np.eye(2)[kind])])
-    assert [proposal.mask.area for proposal in kept] == [600, left][: 1 + bool(left)]

@@ -3,6 +3,8 @@
 The functions at the end are masklet's own, with a toy for each model that a test doesn't give.
 """
 
+from dataclasses import dataclass, replace
+
 import cv2
 import numpy as np
 
@@ -10,6 +12,8 @@ import masklet
 from masklet import Detections, Mask, MaskCandidate, Settings
 from masklet.models import MaskLogits
 from masklet.settings import OPTIONS, unused_settings
+from masklet.structures.boxes import box_around, box_size
+from masklet.structures.images import crop
 from tests.scenes import COLOURS, pixels_of
 
 LABELS = ["person", "car", "dog", "bird"]
@@ -46,16 +50,14 @@ class Segmenter:
     def encode(self, image, boxes):
         return Embedding(image)
 
-    def encode_frame(self, image, boxes):
-        return VideoEmbedding(image)
+    def encode_regions(self, image, regions, shapes):
+        assert all(side % 32 == 0 for shape in shapes for side in shape)
+        return [VideoEmbedding(image, np.array(region, float)) for region in regions]
 
 
 class Embedding:
     def __init__(self, image):
         self.image = image
-
-    def covers(self, box):
-        return True
 
     def segment(self, boxes):
         return [[MaskCandidate(self._commonest_colour(box), 0.9)] for box in boxes]
@@ -69,37 +71,78 @@ class Embedding:
         return Mask.from_array(best if best.any() else inside)
 
 
-class VideoEmbedding(Embedding):
+@dataclass(frozen=True)
+class VideoEmbedding:
     """Remembers a colour. Like SAM, it takes any block for its own once that has gone."""
 
-    def __init__(self, image):
-        super().__init__(image)
-        self.blocks = [pixels_of(image, colour) for colour in COLOURS]
+    image: np.ndarray
+    region: np.ndarray
+    memory: np.ndarray | None = None
+    centre: np.ndarray | None = None
 
-    def prompt(self, box):
-        x0, y0, x1, y1 = box.astype(int)
-        return [self._logits(np.argmax([block[y0:y1, x0:x1].sum() for block in self.blocks]), 0.9)]
+    def window(self, region):
+        return replace(
+            self, region=np.rint(region).clip(np.tile(self.region[:2], 2), np.tile(self.region[2:], 2))
+        )
+
+    def attend(self, memories, centre):
+        return replace(self, memory=memories[0], centre=centre)
+
+    def decode(self, box):
+        blocks = list(self._blocks())
+        if box is not None:
+            inside = self._filled(box)
+            best = max(
+                (block for _, block in blocks), key=lambda block: np.sum(block & inside), default=inside
+            )
+            return [self._logits(best if np.any(best & inside) else inside, 0.9)]
+        own = [block for colour, block in blocks if colour == self.memory[0]]
+        if not blocks:
+            return [self._logits(self._filled(self.region), 0.2, presence=-5)]
+        nearest = min(own or [block for _, block in blocks], key=self._distance)
+        return [self._logits(nearest, 0.9, presence=10) if own else self._logits(nearest, 0.6, presence=6)]
 
     def memorize(self, mask):
-        return mask.pointer
+        shares = [np.sum(pixels_of(self._pixels, colour) & (mask.logits > 0)) for colour in COLOURS]
+        return np.array([np.argmax(shares)], np.float32)
 
-    def recall(self, memories):
-        own = int(memories[0][0])
-        in_view = [colour for colour in (own, *range(len(COLOURS))) if self.blocks[colour].any()]
-        return self._logits(in_view[0], 0.9 if in_view[0] == own else 0.6) if in_view else None
+    @property
+    def _pixels(self):
+        return crop(self.image, self.region.astype(int))
 
-    def to_mask(self, mask):
-        return Mask.from_array(mask.logits > 0)
+    def _blocks(self):
+        for index, colour in enumerate(COLOURS):
+            count, labels = cv2.connectedComponents(pixels_of(self._pixels, colour).view(np.uint8))
+            yield from ((index, labels == label) for label in range(1, count))
 
-    def _logits(self, colour, iou):
-        return MaskLogits(np.where(self.blocks[colour], 5.0, -5.0), iou, np.array([colour], np.float32))
+    def _distance(self, block):
+        return np.linalg.norm(np.argwhere(block).mean(0)[::-1] + self.region[:2] - self.centre)
+
+    def _filled(self, box):
+        pixels = np.zeros(self._pixels.shape[:2], bool)
+        crop(pixels, np.rint(box - np.tile(self.region[:2], 2)).clip(0).astype(int))[:] = True
+        return pixels
+
+    def _logits(self, pixels, iou, presence=10):
+        return MaskLogits(np.where(pixels, 5, -5).astype(np.float32), self.region, iou, presence)
 
 
 class BoxSegmenter(Segmenter):
-    """Takes each box for the mask, which is quick on any footage."""
+    """Takes each box for the mask, and recalls an object where expected, which is quick on any footage."""
 
     def encode(self, image, boxes):
         return _BoxEmbedding(image)
+
+    def encode_regions(self, image, regions, shapes):
+        return [_BoxVideoEmbedding(image, np.array(region, float)) for region in regions]
+
+
+class _BoxVideoEmbedding(VideoEmbedding):
+    def decode(self, box):
+        return [self._logits(self._filled(box_around(self.centre, self.memory) if box is None else box), 0.9)]
+
+    def memorize(self, mask):
+        return box_size(mask.box)
 
 
 class _BoxEmbedding(Embedding):

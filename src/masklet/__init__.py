@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from masklet.config import TrackingConfig
     from masklet.errors import MaskletError
     from masklet.evaluation import Report
     from masklet.evaluation.pairing import evaluate
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
         ImageEmbedding,
         MaskCandidate,
         Segmenter,
+        VideoEmbedding,
+        VideoSegmenter,
     )
     from masklet.pipeline import Outcome, Pipeline, Stream, run, run_all, stream
     from masklet.redaction.redactor import redact
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from masklet.settings import Settings
     from masklet.structures.detections import Detections
     from masklet.structures.frames import Window
+    from masklet.structures.mask_logits import MaskLogits
     from masklet.structures.masks import Mask, Rle
     from masklet.structures.tracklets import Observation
     from masklet.structures.tracks import Frame, Origin, Track, Tracks
@@ -44,6 +48,7 @@ __all__ = [
     "ImageEmbedding",
     "Mask",
     "MaskCandidate",
+    "MaskLogits",
     "MaskletError",
     "Observation",
     "Origin",
@@ -56,8 +61,11 @@ __all__ = [
     "Stream",
     "Track",
     "Tracker",
+    "TrackingConfig",
     "Tracks",
+    "VideoEmbedding",
     "VideoInfo",
+    "VideoSegmenter",
     "Window",
     "distill",
     "edit",
@@ -76,6 +84,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
+    "config": ["TrackingConfig"],
     "errors": ["MaskletError"],
     "evaluation": ["Report"],
     "evaluation.pairing": ["evaluate"],
@@ -87,6 +96,8 @@ _NAMES_BY_MODULE = {
         "ImageEmbedding",
         "MaskCandidate",
         "Segmenter",
+        "VideoEmbedding",
+        "VideoSegmenter",
     ],
     "pipeline": ["Outcome", "Pipeline", "Stream", "run", "run_all", "stream"],
     "redaction.redactor": ["redact"],
@@ -95,6 +106,7 @@ _NAMES_BY_MODULE = {
     "settings": ["Settings"],
     "structures.detections": ["Detections"],
     "structures.frames": ["Window"],
+    "structures.mask_logits": ["MaskLogits"],
     "structures.masks": ["Mask", "Rle"],
     "structures.tracklets": ["Observation"],
     "structures.tracks": ["Frame", "Origin", "Track", "Tracks", "VideoInfo"],

@@ -5,11 +5,12 @@ This module is light, since `--help` imports it.
 
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+from masklet.config import BOX_PRESETS, PRESETS, TrackingConfig
 from masklet.errors import MaskletError, unknown_name_error
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ DEFAULT_CHECKPOINTS = {
 COMPONENTS = (*DEFAULT_CHECKPOINTS, "model", "tracker")
 """The settings that name a checkpoint or hold an instance."""
 
+TRACKERS = ("memory", "unovost")
 SAMPLINGS = ("dense", "sparse")
 FINETUNABLE = ("detector", "segmenter", "reid")
 MAX_BOXES = 100
@@ -36,51 +38,6 @@ MAX_IN_FRAME = 500
 """How many objects the detector may find in one frame."""
 LABEL_FRAMES = 1200
 """How many frames `distill` labels at most, by default."""
-
-
-@dataclass(frozen=True)
-class Preset:
-    """How much work a frame gets."""
-
-    size: int
-    """The short side, in pixels, at which the networks see a frame."""
-    segmenter_scales: tuple[tuple[float, float], ...]
-    """The heights and widths at which the segmenter may see a region, as multiples of the size."""
-    max_keyframe_gap_seconds: float
-    """The longest time between keyframes while anything changes. At 0, every frame is one."""
-    flow_pixels: int
-    """The area of the thumbnails on which optical flow is computed."""
-    min_keyframe_gap_frames: int = 4
-    """Keyframes this close get none between them, whatever came or went."""
-    patience: float = 2.5
-    """The disagreement between two keyframes' masks, times the frames between, that needs no new mask."""
-    propagation_pixels: int = 28_000
-    """The area of the crops in which masks are propagated between keyframes."""
-    num_memories: int = 3
-    """By how many frames an object that the user boxed is recalled, the box's own included."""
-
-    def segmenter_shapes(self, size: int) -> list[tuple[int, int]]:
-        """Return the segmenter's input shapes in pixels."""
-        return [(32 * round(size * h / 32), 32 * round(size * w / 32)) for h, w in self.segmenter_scales]
-
-
-_SQUARE = ((1, 1),)
-_SQUARE_OR_OBLONG = (1, 1), (1, 1.5), (1.5, 1)
-PRESETS = {
-    "accurate": Preset(
-        448, _SQUARE_OR_OBLONG, max_keyframe_gap_seconds=0, flow_pixels=240 * 427, num_memories=7
-    ),
-    "balanced": Preset(448, _SQUARE_OR_OBLONG, max_keyframe_gap_seconds=0.5, flow_pixels=180 * 320),
-    "fast": Preset(
-        320,
-        _SQUARE,
-        max_keyframe_gap_seconds=0.5,
-        flow_pixels=135 * 240,
-        min_keyframe_gap_frames=7,
-        propagation_pixels=20_000,
-        num_memories=2,
-    ),
-}
 
 
 class BoxPrompt(NamedTuple):
@@ -119,7 +76,7 @@ BoxLike = str | tuple[int, Sequence[float], str]
 class Mode(StrEnum):
     """What finds and tracks the objects. Each but the default is named after the setting that chooses it."""
 
-    STAGED = "staged"
+    DETECTOR = "detector"
     BOXES = "boxes"
     TRACKER = "tracker"
     MODEL = "model"
@@ -139,9 +96,9 @@ class Option(NamedTuple):
     panel: str | None = None
 
 
-_WITH_DETECTOR = (Mode.STAGED,)
-_WITH_SEGMENTER = (Mode.STAGED, Mode.BOXES)
-_WITH_LINKING = (Mode.STAGED, Mode.TRACKER, Mode.MODEL)
+_WITH_DETECTOR = (Mode.DETECTOR,)
+_WITH_SEGMENTER = (Mode.DETECTOR, Mode.BOXES)
+_WITH_LINKING = (Mode.DETECTOR, Mode.TRACKER, Mode.MODEL)
 _WITH_MODEL = (Mode.MODEL,)
 _NETWORKS_PANEL = "Networks (a name on the Hugging Face hub, or a folder)"
 _MODEL_PANEL = "A trained model, in place of the detector and the segmenter"
@@ -207,17 +164,33 @@ class Settings:
         bool | None,
         Option("Look at three sizes.", _WITH_MODEL, flag="--multi-scale/--single-scale", panel=_MODEL_PANEL),
     ] = None
-    tracker: Annotated["Tracker | None", Option(None, (Mode.TRACKER,))] = None
-    """A tracker of your own, in place of the detector, the segmenter and the classifier."""
+    tracker: Annotated[
+        "str | Tracker | None",
+        Option(
+            "memory (the default), or unovost: the 2019 paper as written.",
+            (*_WITH_DETECTOR, Mode.TRACKER),
+            str | None,
+        ),
+    ] = None
+    """Or a tracker of your own, in place of the detector, the segmenter and the classifier."""
+    tuning: Annotated[
+        Mapping[str, float] | Sequence[str],
+        Option(
+            "Change one of the preset's numbers.", cli_type=list[str], flag="--tune", metavar="NAME=NUMBER"
+        ),
+    ] = ()
+    """Fields of `TrackingConfig`, as a dict or as a list of `"NAME=NUMBER"`."""
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
             raise unknown_name_error("preset", self.preset, PRESETS)
+        if isinstance(self.tracker, str) and self.tracker not in TRACKERS:
+            raise unknown_name_error("tracker", self.tracker, TRACKERS)
         if self.sampling not in (None, *SAMPLINGS):
             raise unknown_name_error("sampling", str(self.sampling), SAMPLINGS)
         for name in unused_settings(self.mode):
             if getattr(self, name) != getattr(Settings, name):
-                cause = "needs `model`" if self.mode is Mode.STAGED else f"has no use with `{self.mode}`"
+                cause = "needs `model`" if self.mode is Mode.DETECTOR else f"has no use with `{self.mode}`"
                 raise MaskletError(f"`{name}` {cause}")
         if self.max_objects is not None and self.max_objects < 1:
             raise MaskletError(f"`max_objects` must be 1 or more, not {self.max_objects}")
@@ -230,15 +203,29 @@ class Settings:
         check_times(self.fps, self.start, self.end)
         if not self.remember >= 0:
             raise MaskletError(f"`remember` must be 0 seconds or more, not {self.remember}")
+        _ = self.config  # which checks the tuning
 
     @property
     def mode(self) -> Mode:
         """What finds and tracks the objects."""
         if self.boxes:
             return Mode.BOXES
-        if self.tracker is not None:
+        if not isinstance(self.tracker, str | None):
             return Mode.TRACKER
-        return Mode.STAGED if self.model is None else Mode.MODEL
+        return Mode.DETECTOR if self.model is None else Mode.MODEL
+
+    @property
+    def tuned_numbers(self) -> dict[str, float]:
+        """The `tuning`, parsed."""
+        if isinstance(self.tuning, Mapping):
+            return dict(self.tuning)
+        return dict(map(_parse_tuning, [self.tuning] if isinstance(self.tuning, str) else self.tuning))
+
+    @property
+    def config(self) -> TrackingConfig:
+        """The preset's numbers, with `size` and `tuning` applied."""
+        preset = (BOX_PRESETS if self.boxes else PRESETS)[self.preset]
+        return replace(preset, size=self.size or preset.size).tuned(self.tuned_numbers)
 
     @property
     def prompts(self) -> list[BoxPrompt]:
@@ -259,6 +246,15 @@ OPTIONS: dict[str, Option] = {field.name: field.type.__metadata__[0] for field i
 def unused_settings(mode: Mode) -> list[str]:
     """Return the names of the settings that have no use in a mode."""
     return [name for name, option in OPTIONS.items() if mode not in option.modes]
+
+
+def _parse_tuning(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    try:
+        value = float(number)
+    except ValueError:
+        raise MaskletError(f"`tuning` must be NAME=NUMBER, such as num_memories=5, not {text!r}") from None
+    return name.strip(), int(value) if value.is_integer() else value
 
 
 def check_size(size: int | None) -> None:

@@ -40,7 +40,7 @@ def distill(
     """Make a quick model of your own footage, with no annotations. The same command again resumes."""
     from masklet import training
 
-    settings = options.with_models(context, settings, Mode.BOXES if "boxes" in settings else Mode.STAGED)
+    settings = options.with_models(context, settings, Mode.BOXES if "boxes" in settings else Mode.DETECTOR)
     settings = options.with_models(context, settings, Mode.MODEL)  # the student's
     with progress_bar(output.name) as progress:
         model = training.distill(

@@ -35,7 +35,7 @@ def finetune(
     device: options.Device = "auto",
     overwrite: options.OverwriteModel = False,
 ) -> None:
-    """Fine-tune one network of the staged method on your annotations. The same command again resumes."""
+    """Fine-tune one of the pretrained networks on your annotations. The same command again resumes."""
     shares, pairs = options.parse_weights(weights), [text.partition("=")[::2] for text in rename or ()]
     if not all(name.strip() for pair in pairs for name in pair):
         raise BadParameter("expected OLD=NEW, such as ape=monkey", param_hint="--rename")

@@ -75,7 +75,7 @@ def _parameter(name: str) -> inspect.Parameter:
     )
 
 
-def with_models(context: Context, settings: Mapping[str, Any], mode: Mode = Mode.STAGED) -> dict[str, Any]:
+def with_models(context: Context, settings: Mapping[str, Any], mode: Mode = Mode.DETECTOR) -> dict[str, Any]:
     """Put the instances that `main` was given in place of the default checkpoints that a mode uses."""
     defaults = {role for role, name in DEFAULT_CHECKPOINTS.items() if settings.get(role) == name}
     replaceable = defaults - set(unused_settings(mode))

@@ -29,11 +29,14 @@ class MessageHandler(logging.Handler):
         )
 
 
+_FLAGS = {"boxes": "--box", "tuning": "--tune"}
+
+
 def with_flags(message: str) -> str:
     """Spell the Python arguments in a message, such as `max_objects` or `overwrite=True`, as flags."""
 
     def flag(argument: re.Match[str]) -> str:
-        return "--box" if argument[1] == "boxes" else "--" + argument[1].replace("_", "-")
+        return _FLAGS.get(argument[1]) or "--" + argument[1].replace("_", "-")
 
     return re.sub(r"`([a-z_]+)(?:=True)?`", flag, message)
 

@@ -5,6 +5,7 @@ Linking reads only each tracklet's fixed-size features: no mask is read or rewri
 
 from masklet.linking.features import TrackletFeatures
 from masklet.linking.identity_cap import Presence, cap_identities
-from masklet.linking.merging import Chain, link
+from masklet.linking.merging import Chain, Linker, link
+from masklet.linking.unovost import link_by_appearance
 
-__all__ = ["Chain", "Presence", "TrackletFeatures", "cap_identities", "link"]
+__all__ = ["Chain", "Linker", "Presence", "TrackletFeatures", "cap_identities", "link", "link_by_appearance"]

@@ -4,10 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import add
 
-from masklet.linking import Chain, Presence, TrackletFeatures, cap_identities, link
+from masklet.linking import Chain, Linker, Presence, TrackletFeatures, cap_identities
 from masklet.store.track_table import Span
+from masklet.structures.detections import SURE
 from masklet.structures.tracks import Track, length_weighted_scores
 from masklet.vocabulary import Vocabulary
+
+_MISS_WEIGHT = 0.5  # of a pass of the detector that missed an object, as a score of 0 in its confidence
+_BRIEF_SECONDS = 0.35  # half a second of an object, less a frame at each end at the lowest usual rates
 
 
 def link_and_label(
@@ -15,16 +19,15 @@ def link_and_label(
     vocabulary: Vocabulary,
     classes: Collection[str],
     min_confidence: float,
-    remember: float,
+    link: Linker,
     num_frames: int,
     max_objects: int | None = None,
     classifier_weight: float = 0.5,
 ) -> tuple[list[Track], list[Span]]:
     """Link tracklets into labelled tracks, and return the tracks and their spans.
 
-    Ids count from 1 in order of first appearance. A tracklet with no detection is dropped before linking,
-    and a chain that was detected only once is dropped as a false positive. No link spans more than
-    `remember` seconds.
+    Ids count from 1 in order of first appearance. A tracklet with no detection is dropped before linking.
+    A chain with only one is a false positive, unless it is sure and was followed for as long as it showed.
     """
 
     def classify(features: TrackletFeatures) -> tuple[dict[str, float], float]:
@@ -33,21 +36,22 @@ def link_and_label(
         classified = features.classifier_scores / max(features.num_classified, 1)
         weight = classifier_weight if features.num_classified else 0
         fused = vocabulary.fuse(detected, classified, weight, classes)
-        confidence = (
-            features.confidence_sum / features.num_detected * vocabulary.membership(detected, classified)
-        )
+        passes = features.num_detected + _MISS_WEIGHT * features.num_missed
+        confidence = features.confidence_sum / passes * vocabulary.membership(detected, classified)
         return dict(zip(vocabulary.classes, fused.tolist(), strict=True)), confidence
 
     def is_kept(chain: Chain) -> bool:
         scores, confidence = classify(chain.features)
-        is_confirmed = chain.features.num_detected >= min(2, num_frames)
+        features = chain.features
+        is_brief_visit = confidence >= SURE and not features.num_missed and features.seconds >= _BRIEF_SECONDS
+        is_confirmed = is_brief_visit or features.num_detected >= min(2, num_frames)
         return (
             is_confirmed and confidence >= min_confidence and max(scores, key=scores.__getitem__) in classes
         )
 
     # Without a detection there are no class scores to link or label by, and no confidence.
     tracklets = {id: features for id, features in tracklets.items() if features.num_detected}
-    chains = list(filter(is_kept, link(tracklets, remember)))
+    chains = list(filter(is_kept, link(tracklets)))
     tracks: list[Track] = []
     spans: list[Span] = []
     for id, presences in enumerate(cap_identities(chains, tracklets, max_objects or len(chains)), 1):

@@ -8,17 +8,18 @@ import numpy as np
 
 from masklet.linking.features import END_FRAMES, TrackletFeatures
 from masklet.models import Classifier, Embedder
-from masklet.ops.colour import colour_histograms
+from masklet.ops.colour import colour_histograms, is_grey
 from masklet.structures.arrays import FloatArray
 from masklet.structures.frames import Window
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation
+from masklet.structures.tracks import Origin
 from masklet.vocabulary import Vocabulary
 
-# Neighbouring crops say the same, so each network sees the best one of every so many detections.
-_DETECTIONS_PER_EMBEDDING = 12
-_DETECTIONS_PER_CLASSIFICATION = 24
+# Neighbouring crops say the same, so each network sees the best one of every so many frames.
+_FRAMES_PER_EMBEDDING = 24
+_FRAMES_PER_CLASSIFICATION = 48
 _FRAMES_PER_HISTOGRAM = 6
 _MIN_CLASSIFIED_SIDE_PIXELS = 32  # the classifier makes nothing of a smaller crop
 _TRUNCATED_WEIGHT = 0.4
@@ -31,7 +32,6 @@ class FeatureExtractor:
     vocabulary: Vocabulary
     classifier: Classifier | None
     embedder: Embedder
-    embed_every: int = _DETECTIONS_PER_EMBEDDING
 
     def __call__(self, window: Window, piece: Sequence[Observation], num_labels: int) -> TrackletFeatures:
         """Return the features of one tracklet's observations in a window, given in time order."""
@@ -49,20 +49,17 @@ class FeatureExtractor:
                 yield len(group), frames[best.frame].image, best.mask
 
         def weighted_sum(extract: Callable[[RgbImage, Mask], FloatArray], every: int) -> FloatArray:
-            crops = samples(detections or piece, every)
+            crops = samples(piece, every)
             weighted = [size * _crop_quality(mask) * extract(image, mask) for size, image, mask in crops]
             return np.asarray(np.sum(weighted, 0))
 
-        # A tracklet that begins and ends inside the window with one detection is not worth classifying.
-        is_inside_window = window.frames[0].index < piece[0].frame and piece[-1].frame < max(frames)
-        is_false_positive = len(detections) == 1 and is_inside_window
+        is_false_positive = len(piece) == 1 and window.frames[0].index < piece[0].frame < max(frames)
         imagenet_scores = np.zeros(1000, np.float32)
         classifiable = []
         if self.classifier and not is_false_positive:
-            classifiable = [o for o in detections if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
-            for size, image, mask in samples(classifiable, _DETECTIONS_PER_CLASSIFICATION):
+            classifiable = [o for o in piece if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
+            for size, image, mask in samples(classifiable, _FRAMES_PER_CLASSIFICATION):
                 imagenet_scores += size * self.classifier(image, mask)
-        histogram_every = max(_FRAMES_PER_HISTOGRAM * len(detections) // len(piece), 1)
         return TrackletFeatures(
             head=rows[:END_FRAMES],
             tail=rows[-END_FRAMES:],
@@ -72,9 +69,15 @@ class FeatureExtractor:
             confidence_sum=sum(observation.score for observation in detections),
             detector_scores=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
             classifier_scores=self.vocabulary.from_imagenet(imagenet_scores),
-            embedding=weighted_sum(self.embedder, self.embed_every),
-            colours=weighted_sum(colour_histograms, histogram_every),
+            embedding=weighted_sum(self.embedder, _FRAMES_PER_EMBEDDING),
+            colours=weighted_sum(_colours, _FRAMES_PER_HISTOGRAM),
+            num_missed=sum(observation.origin is Origin.FILLED for observation in piece),
         )
+
+
+def _colours(image: RgbImage, mask: Mask) -> FloatArray:
+    """Return a mask's colour histograms, which are all zero on grey footage."""
+    return colour_histograms(image, mask) * (not is_grey(image))
 
 
 def _crop_quality(mask: Mask) -> float:

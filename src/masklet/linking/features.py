@@ -50,7 +50,9 @@ class TrackletFeatures:
     embedding: FloatArray
     """The re-identification embedding: a weighted sum over sampled crops, not normalised."""
     colours: FloatArray
-    """(3, bins): the colour histograms of the top, middle and bottom, summed likewise."""
+    """(3, bins): colour histograms of the top, middle and bottom, summed over the frames in colour."""
+    num_missed: int = 0
+    """The frames in which the object showed and the detector ran, but did not find it."""
 
     def __add__(self, later: "TrackletFeatures") -> "TrackletFeatures":
         sums = {
@@ -67,6 +69,11 @@ class TrackletFeatures:
     def last_frame(self) -> int:
         return int(self.tail[-1, Column.FRAME])
 
+    @property
+    def seconds(self) -> float:
+        """The time from its first frame to its last."""
+        return float(self.tail[-1, Column.TIME] - self.head[0, Column.TIME])
+
     def to_bytes(self) -> bytes:
         """Serialise the features for the store. The keys are part of the store's format."""
         fields = {
@@ -81,6 +88,8 @@ class TrackletFeatures:
             "appearance": self.embedding,
             "colours": self.colours,
         }
+        if self.num_missed:
+            fields["num_missed"] = self.num_missed
         return safetensors.numpy.save({key: np.array(value) for key, value in fields.items()})
 
     @classmethod
@@ -98,4 +107,5 @@ class TrackletFeatures:
             classifier_scores=fields["classified"],
             embedding=fields["appearance"],
             colours=fields["colours"],
+            num_missed=int(fields.get("num_missed", 0)),
         )

@@ -1,11 +1,12 @@
 """Merge tracklets into chains, by rounds of Forest Path Cutting over the links that pass gating."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from operator import add
 
+from masklet.config import TrackingConfig
 from masklet.linking.features import TrackletFeatures
 from masklet.linking.forest import cut_forest, grow_forest
 from masklet.linking.scoring import LinkScorer
@@ -20,33 +21,47 @@ class Chain:
     features: TrackletFeatures
 
 
-def link(tracklets: Mapping[int, TrackletFeatures], remember: float) -> list[Chain]:
+Linker = Callable[[Mapping[int, TrackletFeatures]], list[Chain]]
+"""Puts every tracklet, given by id, into one chain."""
+
+
+def link(tracklets: Mapping[int, TrackletFeatures], remember: float, config: TrackingConfig) -> list[Chain]:
     """Put every tracklet into one chain. No link spans more than `remember` seconds.
 
     The first round mends only brief breaks, so that longer gaps are judged on more than a fragment.
     The last gives the tracklets that were cut off another predecessor.
     """
-    if not tracklets:
-        return []
-    chains = [Chain({id: None}, features) for id, features in tracklets.items()]
-    chains.sort(key=lambda chain: chain.features.first_frame)
-    for nearby_only in (True, False, False):
-        chains = _merge(chains, remember, nearby_only)
+    chains = single_chains(tracklets)
+    for nearby_only in (True, False, False) if chains else ():
+        chains = _merge(
+            chains, LinkScorer([chain.features for chain in chains], remember, config), nearby_only
+        )
     return chains
 
 
-def _merge(chains: list[Chain], remember: float, nearby_only: bool) -> list[Chain]:
-    """Run one round of Forest Path Cutting over chains that are in order of their first frame."""
-    all_features = [chain.features for chain in chains]
-    scorer = LinkScorer(all_features, remember)
-    candidates = [scorer.strengths(index, nearby_only) for index in range(len(chains))]
-    spans = [(features.first_frame, features.last_frame) for features in all_features]
-    merged = []
-    for path in cut_forest(grow_forest(candidates), spans, scorer.similarity):
+def single_chains(tracklets: Mapping[int, TrackletFeatures]) -> list[Chain]:
+    """Return a chain for each tracklet, in order of their first frame."""
+    chains = (Chain({id: None}, features) for id, features in tracklets.items())
+    return sorted(chains, key=lambda chain: chain.features.first_frame)
+
+
+def join_paths(
+    chains: Sequence[Chain], paths: Iterable[Sequence[int]], strength: Callable[[int, int], float | None]
+) -> list[Chain]:
+    """Join the chains along each path of their indices. `strength(earlier, later)` is that of a link."""
+    joined = []
+    for path in paths:
         strengths = dict(chains[path[0]].strengths)
         for earlier, later in pairwise(path):
             strengths |= chains[later].strengths
-            first_tracklet = next(iter(chains[later].strengths))
-            strengths[first_tracklet] = candidates[later][earlier]
-        merged.append(Chain(strengths, reduce(add, (all_features[index] for index in path))))
-    return merged
+            strengths[next(iter(chains[later].strengths))] = strength(earlier, later)
+        joined.append(Chain(strengths, reduce(add, (chains[index].features for index in path))))
+    return joined
+
+
+def _merge(chains: list[Chain], scorer: LinkScorer, nearby_only: bool) -> list[Chain]:
+    """Run one round of Forest Path Cutting over chains that are in order of their first frame."""
+    candidates = [scorer.strengths(index, nearby_only) for index in range(len(chains))]
+    spans = [(chain.features.first_frame, chain.features.last_frame) for chain in chains]
+    paths = cut_forest(grow_forest(candidates), spans, scorer.similarity)
+    return join_paths(chains, paths, lambda earlier, later: candidates[later][earlier])

@@ -11,23 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from masklet.config import TrackingConfig
 from masklet.linking.features import Column, TrackletFeatures
 from masklet.ops.colour import histogram_vector
+from masklet.structures.arrays import FloatArray
 
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.intp]
 
-# The similarity that a link needs, if the earlier object...
-_ADJACENT_SIMILARITY = 0.55  # was on this very spot in the frame before
-_BRIEF_GAP_SIMILARITY = 0.70  # was near here a moment ago
-_HANDOVER_SIMILARITY = 0.78  # is still here, about to vanish, or outran its flow
-_RETURN_SIMILARITIES = (0.75, 0.80)  # vanished about here, interpolated over `_RETURN_GAPS_SECONDS`
-_ELSEWHERE_SIMILARITY = 0.95  # vanished somewhere else, or in another shot
-_RETURN_GAPS_SECONDS = (1, 5)
 _DISTRACTOR_MARGIN = 0.02  # unless the object was just here, a link must beat any distractor by this much
-_CLASS_MISMATCH_PENALTY = 0.15
-
-_COLOUR_WEIGHT = 0.7  # in similarity; the rest is the embedding, which changes more when an object turns
 _BRIEF_GAP_SECONDS = 0.6
 _HANDOVER_SECONDS = 0.4
 """An object that something passes in front of may be two tracklets, a part each, for this long."""
@@ -77,7 +69,10 @@ def _box_sides(rows: _Floats) -> _Floats:
 class LinkScorer:
     """Compares tracklets, given in order of their first frame, within `remember` seconds of each other."""
 
-    def __init__(self, all_features: Sequence[TrackletFeatures], remember: float) -> None:
+    def __init__(
+        self, all_features: Sequence[TrackletFeatures], remember: float, config: TrackingConfig
+    ) -> None:
+        self._config = config
         self._remember = remember
         self._starts = _Endpoints.of([features.head for features in all_features])
         self._stops = _Endpoints.of([features.tail[::-1] for features in all_features])
@@ -86,14 +81,16 @@ class LinkScorer:
         self._class_vectors = np.array(
             [histogram_vector(features.detector_scores) for features in all_features]
         )
-        self._appearances = np.array([appearance_vector(features) for features in all_features])
+        self._appearances = np.array([appearance_vector(each, config.colour_weight) for each in all_features])
+        self._embeddings = np.array([_unit_embedding(features) for features in all_features])
+        self._has_colours = np.array([features.colours.any() for features in all_features])
         self._distractor_similarity = self._max_distractor_similarity()
 
     def similarity(self, earlier: int, later: int) -> float | None:
         """Return the cosine similarity of two tracklets, or None if they are too far apart in time."""
         if self._starts.time[later] - self._stops.time[earlier] > self._remember:
             return None
-        return float(self._appearances[earlier] @ self._appearances[later])
+        return float(self._similarities(np.array([earlier]), later)[0])
 
     def strengths(self, later: int, nearby_only: bool) -> dict[int, float]:
         """Return the earlier tracklets that `later` may follow, each with a link strength in (0, 1]."""
@@ -104,14 +101,23 @@ class LinkScorer:
         earlier = earlier[self._starts.time[earlier] < start]
         # The detector's classes waver, so a difference raises the threshold and forbids nothing.
         class_mismatch = 1 - self._class_vectors[earlier] @ self._class_vectors[later]
-        thresholds = self._thresholds(earlier, later, nearby_only) + _CLASS_MISMATCH_PENALTY * class_mismatch
+        thresholds = (
+            self._thresholds(earlier, later, nearby_only)
+            + self._config.class_mismatch_penalty * class_mismatch
+        )
         earlier, thresholds = earlier[thresholds < 1], thresholds[thresholds < 1]
-        strengths = (self._appearances[earlier] @ self._appearances[later] - thresholds) / (1 - thresholds)
+        strengths = (self._similarities(earlier, later) - thresholds) / (1 - thresholds)
         return {int(i): min(float(s), 1) for i, s in zip(earlier, strengths, strict=True) if s > 0}
+
+    def _similarities(self, others: _Indices, index: int) -> FloatArray:
+        """Return a tracklet's similarity to others. Colour counts only where both have some."""
+        has_colours = self._has_colours[others] & self._has_colours[index]
+        by_embedding = self._embeddings[others] @ self._embeddings[index]
+        return np.where(has_colours, self._appearances[others] @ self._appearances[index], by_embedding)
 
     def _thresholds(self, earlier: _Indices, later: int, nearby_only: bool) -> _Floats:
         """Gate by motion: return the similarity that a link from each earlier tracklet needs, or infinity."""
-        stops, starts = self._stops, self._starts
+        stops, starts, config = self._stops, self._starts, self._config
         gap = starts.time[later] - stops.time[earlier]
         size = np.maximum(stops.size[earlier], starts.size[later])
         size_ratio = size / np.minimum(stops.size[earlier], starts.size[later])
@@ -132,17 +138,15 @@ class LinkScorer:
 
         distractor = np.maximum(self._distractor_similarity[earlier], self._distractor_similarity[later])
         floor = distractor + _DISTRACTOR_MARGIN
-        elsewhere = np.inf if nearby_only else np.maximum(_ELSEWHERE_SIMILARITY, floor)
-        handover = np.maximum(_HANDOVER_SIMILARITY, floor)
-        returning = np.maximum(np.interp(gap, _RETURN_GAPS_SECONDS, _RETURN_SIMILARITIES), floor)
+        elsewhere = np.inf if nearby_only else np.maximum(config.elsewhere_similarity, floor)
+        returning = np.maximum(config.return_similarity, floor)
+        is_near = error < config.max_link_distance
         cases = [
             (stops.shot[earlier] != starts.shot[later], elsewhere),
             (follows, np.inf),
-            (gap <= 0, np.where(error < 0.6, handover, np.inf)),
-            (adjacent & (error < 0.5), _ADJACENT_SIMILARITY),
-            ((adjacent | (gap <= _BRIEF_GAP_SECONDS)) & (error < 1), _BRIEF_GAP_SIMILARITY),
-            (adjacent & (error < 4), handover),  # small and fast, so that flow lost it
-            (error < 1.25, np.inf if nearby_only else returning),
+            (gap <= 0, np.where(error < config.max_link_distance / 2, returning, np.inf)),
+            (is_near & (adjacent | (gap <= _BRIEF_GAP_SECONDS)), config.near_similarity),
+            (is_near, np.inf if nearby_only else returning),
         ]
         return np.select([case for case, _ in cases], [threshold for _, threshold in cases], elsewhere)
 
@@ -160,19 +164,26 @@ class LinkScorer:
             distance = np.linalg.norm(stops.centre[present] - starts.centre[index], axis=1)
             apart = distance > 2 * starts.size[index]
             distractors = present[lasting | (apart & (stops.time[present] - start <= _HANDOVER_SECONDS))]
-            similarity = self._appearances[distractors] @ self._appearances[index]
+            similarity = self._similarities(distractors, index)
             highest[distractors] = np.maximum(highest[distractors], similarity)
             highest[index] = similarity.max(initial=0)
             present = np.append(present, index)
         return highest
 
 
-def appearance_vector(features: TrackletFeatures) -> NDArray[np.float32]:
+def appearance_vector(
+    features: TrackletFeatures, colour_weight: float = TrackingConfig.colour_weight
+) -> NDArray[np.float32]:
     """Return a tracklet's re-identification features as one float32 unit vector.
 
-    The dot product of two is the weighted mean of their colour similarity and their embedding similarity.
+    The dot product of two is the weighted mean of their colour similarity and their embedding similarity. A
+    tracklet of grey footage has no colours, and then it is their embeddings' alone.
     """
-    embedding = features.embedding / np.linalg.norm(features.embedding)
-    colours = histogram_vector(features.colours)
-    parts = _COLOUR_WEIGHT**0.5 * colours, (1 - _COLOUR_WEIGHT) ** 0.5 * embedding
-    return np.concatenate(parts, dtype=np.float32)
+    if not features.colours.any():
+        return np.concatenate([features.colours.ravel(), _unit_embedding(features)], dtype=np.float32)
+    colours = colour_weight**0.5 * histogram_vector(features.colours)
+    return np.concatenate([colours, (1 - colour_weight) ** 0.5 * _unit_embedding(features)], dtype=np.float32)
+
+
+def _unit_embedding(features: TrackletFeatures) -> FloatArray:
+    return features.embedding / np.linalg.norm(features.embedding)

@@ -12,7 +12,6 @@ from masklet.models.protocols import (
     Embedder,
     ImageEmbedding,
     MaskCandidate,
-    MaskLogits,
     Segmenter,
     VideoEmbedding,
     VideoSegmenter,
@@ -21,6 +20,7 @@ from masklet.models.reid import ReidEmbedder
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.devices import choose_device
 from masklet.models.sam2 import Sam2
+from masklet.structures.mask_logits import MaskLogits
 
 __all__ = [
     "BatchDetector",

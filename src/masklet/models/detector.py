@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from masklet.errors import MaskletError
 from masklet.models.runtime.backends import Network, cached_metadata
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import GraphSpec, Int8Layers
@@ -77,9 +76,12 @@ class TransformersDetector:
         checkpoint = Checkpoint(os.fspath(name), "detector")
         card = DetectorCard.of(checkpoint)
         self._network = Network(checkpoint, load_module, device)
-        self._size = size
-        self._fixed_shape = _rescaled_shape(card, size, checkpoint.name) if rescale else card.fixed_shape
+        self._fixed_shape = _rescaled_shape(card, size) if rescale else card.fixed_shape
         self._thresholds = _SOFTMAX_THRESHOLDS if card.softmax else _SIGMOID_THRESHOLDS
+        self.size = (
+            min(self._fixed_shape) if self._fixed_shape == card.fixed_shape and self._fixed_shape else size
+        )
+        """The short side that it sees, which is another than was asked for if its checkpoint insists."""
         self.labels = card.labels
         self.batch_size = 1 if device == "cpu" else _GPU_BATCH_SIZE
         self.identity = f"{checkpoint.identity} at {self._fixed_shape or size}"
@@ -102,7 +104,7 @@ class TransformersDetector:
         """Return the (height, width) at which the network sees an image of the given size."""
         if self._fixed_shape:
             return self._fixed_shape[0], self._fixed_shape[1]
-        return network_shape(height, width, self._size)
+        return network_shape(height, width, self.size)
 
     def _decode(self, output: Sequence[FloatArray], height: int, width: int) -> Detections:
         probabilities, class_scores, boxes = output
@@ -121,15 +123,10 @@ def _calibrate_scores(probabilities: FloatArray, thresholds: FloatArray) -> Floa
     return (0.5 + 0.5 * (probabilities - thresholds) / ranges).clip(0, 1)
 
 
-def _rescaled_shape(card: DetectorCard, size: int, name: str) -> list[int] | None:
-    """Scale a checkpoint's fixed input shape, if it has one, to a short side of about `size`."""
-    if not card.fixed_shape or size == min(card.fixed_shape):
+def _rescaled_shape(card: DetectorCard, size: int) -> list[int] | None:
+    """Scale a checkpoint's fixed input shape to a short side of about `size`, if it has one that may."""
+    if not card.fixed_shape or size == min(card.fixed_shape) or card.architecture not in _RESIZABLE:
         return card.fixed_shape
-    if card.architecture not in _RESIZABLE:
-        height, width = card.fixed_shape
-        raise MaskletError(
-            f"`size` cannot be used with the detector {name}, which takes only {width}x{height} pixels"
-        )
     return [32 * round(side * size / min(card.fixed_shape) / 32) for side in card.fixed_shape]
 
 

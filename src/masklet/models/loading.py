@@ -1,31 +1,52 @@
 """From what a user gives for a model, which is a checkpoint's name or an instance, to the model."""
 
 import os
-from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
+from masklet.config import TrackingConfig
 from masklet.errors import MaskletError
 from masklet.models.classifier import ImageNetClassifier
 from masklet.models.detector import TransformersDetector
-from masklet.models.protocols import Classifier, Component, Detector, Embedder, Segmenter
+from masklet.models.protocols import Classifier, Component, Detector, Embedder, Segmenter, VideoSegmenter
 from masklet.models.reid import ReidEmbedder
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.sam2 import Sam2
+from masklet.models.tiling import TiledDetector
 from masklet.utils.files import PathLike
 
 Instance = TypeVar("Instance")
 
 
 def load_detector(given: PathLike | Detector, size: int, device: str, rescale: bool) -> Detector:
+    """Load a detector. With `rescale`, one that has a smaller size of its own gets to `size` by tiles."""
     if isinstance(given, str | os.PathLike):
-        return TransformersDetector(given, size, device, rescale)
-    return check_members(given, "detector", "labels", "__call__")
+        given = TransformersDetector(given, size, device, rescale)
+    check_members(given, "detector", "labels", "__call__")
+    own_size = getattr(given, "size", TrackingConfig.size)
+    return TiledDetector(given, size / own_size) if rescale and size > own_size else given
 
 
-def load_segmenter(given: PathLike | Segmenter, shapes: Sequence[tuple[int, int]], device: str) -> Segmenter:
+def is_rescaled(detector: Detector) -> bool:
+    """Return whether a detector sees frames at another size than its own."""
+    return isinstance(detector, TiledDetector) or getattr(detector, "rescaled", False)
+
+
+def load_segmenter(given: PathLike | Segmenter, size: int, device: str) -> Segmenter:
     if isinstance(given, str | os.PathLike):
-        return Sam2(given, shapes, device)
+        return Sam2(given, size, device)
     return check_members(given, "segmenter", "encode")
+
+
+def has_memory(segmenter: Segmenter) -> bool:
+    """Return whether a segmenter is a `VideoSegmenter` whose weights include the memory."""
+    return hasattr(segmenter, "encode_regions") and getattr(segmenter, "has_memory", True)
+
+
+def with_memory(segmenter: Segmenter) -> VideoSegmenter:
+    """Return a segmenter if it has a video memory, and otherwise raise `MaskletError`."""
+    if not has_memory(segmenter):
+        raise MaskletError("the memory tracker and `boxes` need a `segmenter` that has its video memory")
+    return cast(VideoSegmenter, segmenter)
 
 
 def load_classifier(given: PathLike | Classifier, device: str) -> Classifier:

@@ -4,13 +4,15 @@ Images are uint8 RGB of shape (height, width, 3), and boxes are x0, y0, x1, y1 i
 called from any thread, and a segmenter from several at once.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from masklet.errors import MaskletError
 from masklet.structures.arrays import FloatArray
+from masklet.structures.boxes import Box
 from masklet.structures.detections import Detections
 from masklet.structures.images import RgbImage
+from masklet.structures.mask_logits import MaskLogits
 from masklet.structures.masks import Mask
 
 
@@ -59,9 +61,6 @@ class MaskCandidate(NamedTuple):
 class ImageEmbedding(Protocol):
     """An image, or a region of it, that a segmenter has encoded."""
 
-    def covers(self, box: FloatArray, /) -> bool:
-        """Return whether a box of shape (4,) lies in the encoded region."""
-
     def segment(self, boxes: FloatArray, /) -> Iterable[Sequence[MaskCandidate]]:
         """Give one or more candidates for each of (n, 4) boxes, the segmenter's favourite first."""
 
@@ -73,38 +72,36 @@ class Segmenter(Component, Protocol):
         """Encode at least the part of an image that holds (n, 4) boxes."""
 
 
-class MaskLogits(NamedTuple):
-    """A mask before it is thresholded, which is what a video memory is made of."""
+class VideoEmbedding(Protocol):
+    """An encoded region of a frame, in which an object can be found by its memories of other frames."""
 
-    logits: FloatArray
-    """A map of shape (rows, columns) across the encoded region. It is positive inside the mask."""
-    iou: float
-    """The IoU with the true mask that the segmenter predicts."""
-    pointer: FloatArray
-    """The object pointer: the decoder's own vector for the object."""
+    @property
+    def region(self) -> FloatArray:
+        """The box of the frame that it covers."""
 
+    def window(self, region: FloatArray, /) -> "VideoEmbedding":
+        """Cut out the features of about this part of the region."""
 
-class VideoEmbedding(ImageEmbedding, Protocol):
-    """An encoded frame in which objects can also be found by their memories of other frames."""
+    def attend(self, memories: Sequence[FloatArray], centre: FloatArray, /) -> "VideoEmbedding":
+        """Condition the features on the memories of an object that is expected around the point `centre`.
 
-    def prompt(self, box: FloatArray, /) -> Sequence[MaskLogits]:
-        """Give the candidates for a box of shape (4,), the segmenter's favourite first."""
+        The first memory is of a frame in which it was prompted, and the second is the latest.
+        """
+
+    def decode(self, box: FloatArray | None, /) -> Sequence[MaskLogits]:
+        """Give the candidates for a box of shape (4,), or with None for the attended memories."""
 
     def memorize(self, mask: MaskLogits, /) -> FloatArray:
-        """Encode an object in this frame as a memory."""
-
-    def recall(self, memories: Sequence[FloatArray], /) -> MaskLogits | None:
-        """Find an object by its prompted frame's memory, then the latest first. None means out of view."""
-
-    def to_mask(self, mask: MaskLogits, /) -> Mask:
-        """Threshold logits at the frame's own resolution."""
+        """Encode one of this window's masks as a memory."""
 
 
 class VideoSegmenter(Segmenter, Protocol):
-    """A segmenter with a video memory, which following `boxes` needs."""
+    """A segmenter with a video memory, which the memory tracker needs."""
 
-    def encode_frame(self, image: RgbImage, boxes: FloatArray, /) -> VideoEmbedding:
-        """Encode as `encode` does, but so that the memories of any frame fit any other."""
+    def encode_regions(
+        self, image: RgbImage, regions: Sequence[Box], shapes: Sequence[tuple[int, int]], /
+    ) -> Sequence[VideoEmbedding]:
+        """Encode regions of a frame, each resized to a height and a width that are multiples of 32."""
 
 
 class Embedder(Component, Protocol):
@@ -131,6 +128,13 @@ def detect(detector: Detector, images: Sequence[RgbImage]) -> list[Detections]:
     found = detector.detect_batch(images) if isinstance(detector, BatchDetector) else map(detector, images)
     height, width = images[0].shape[:2]
     return [_checked(each, len(detector.labels), height, width).normalized(height, width) for each in found]
+
+
+def detect_each(detector: Detector, images: Sequence[RgbImage]) -> Iterator[Detections]:
+    """Yield what `detect` finds in each of any number of images of one size, a batch at a time."""
+    size = batch_size_of(detector)
+    for start in range(0, len(images), size):
+        yield from detect(detector, images[start : start + size])
 
 
 def _checked(detections: Detections, num_labels: int, height: int, width: int) -> Detections:

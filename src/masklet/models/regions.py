@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from masklet.structures.arrays import FloatArray
-from masklet.structures.boxes import Box, expand_box
-from masklet.structures.images import upsample_map
-from masklet.structures.masks import Mask
+from masklet.structures.boxes import Box
 
+_CALL_PIXELS = 128**2  # a call of the encoder costs as much as this many pixels more
+_MAX_STRIP_PIXELS = 400**2  # beyond this, global attention costs more than a call
 _GRID_STEPS = 16  # a region's edges lie on this many steps across the image, so that it holds still
-_MASK_THRESHOLD = -0.25  # a logit; upsampling rounds corners and thin parts off, and this gives them back
 
 
 def region_around(boxes: FloatArray, height: int, width: int) -> Box:
@@ -27,26 +26,30 @@ def region_around(boxes: FloatArray, height: int, width: int) -> Box:
     return int(x0), int(y0), int(x1), int(y1)
 
 
-def input_shape_for(region: Box, shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    """Return the first (height, width) that loses none of a region's pixels, or else loses the fewest."""
+def input_shape_for(region: Box, size: int) -> tuple[int, int]:
+    """Return the (height, width) to encode a region at: a square of `size`, unless that loses pixels."""
+    short, long = (32 * round(side / 32) for side in (size, 1.5 * size))
+    shapes = (short, short), (short, long), (long, short)
     x0, y0, x1, y1 = region
     return max(shapes, key=lambda shape: min(1.25 * shape[0], y1 - y0) * min(1.25 * shape[1], x1 - x0))
 
 
-def to_region_coordinates(boxes: FloatArray, region: Box) -> FloatArray:
+def pack_strips(shapes: Sequence[tuple[int, int]]) -> list[list[int]]:
+    """Group the indices of (height, width) tiles into rows that are quicker to encode as one."""
+    strips: list[list[int]] = []
+    for i in sorted(range(len(shapes)), key=lambda i: -shapes[i][0]):
+        height, width = shapes[i]
+        if strips:
+            strip_height, strip_width = shapes[strips[-1][0]][0], sum(shapes[j][1] for j in strips[-1])
+            padding, total = (strip_height - height) * width, strip_height * (strip_width + width)
+            if padding <= _CALL_PIXELS and total <= _MAX_STRIP_PIXELS:
+                strips[-1].append(i)
+                continue
+        strips.append([i])
+    return strips
+
+
+def to_region_coordinates(boxes: FloatArray, region: FloatArray | Box) -> FloatArray:
     """Convert (n, 4) boxes from the image's pixels to prompts, which run from 0 to 1 across the region."""
     x0, y0, x1, y1 = region
     return ((boxes - (x0, y0, x0, y0)) / (x1 - x0, y1 - y0, x1 - x0, y1 - y0)).astype(np.float32)
-
-
-def logits_to_mask(logits: FloatArray, region: Box, box: FloatArray, image_shape: tuple[int, int]) -> Mask:
-    """Upsample and threshold a region's logits near a box: what lies far outside it is another object."""
-    left, top, right, bottom = region
-    cells_per_pixel_x = logits.shape[1] / (right - left)
-    cells_per_pixel_y = logits.shape[0] / (bottom - top)
-    margin_x, margin_y = 0.15 * (box[2:] - box[:2]) + (2 / cells_per_pixel_x, 2 / cells_per_pixel_y)
-    x0, y0, x1, y1 = map(int, box)
-    x0, y0, x1, y1 = expand_box((x0, y0, x1, y1), margin_x, margin_y, bottom, right)
-    x0, y0 = max(x0, left), max(y0, top)
-    patch = upsample_map(logits, region, (x0, y0, x1, y1)) > _MASK_THRESHOLD
-    return Mask.from_patch(patch, x0, y0, image_shape)

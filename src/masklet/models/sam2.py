@@ -1,25 +1,28 @@
-"""SAM 2 for images and for video: one set of weights, and one encoding of a frame for both.
+"""SAM 2 for images and for video: one set of weights, and one encoding of a region for both.
 
-It stands in for the 2019 winner's Box2Seg, and its video memory follows the objects that a user boxed.
+It stands in for the 2019 winner's Box2Seg, and its video memory is the core of the memory tracker.
 """
 
+import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from masklet.models.protocols import MaskCandidate, MaskLogits
-from masklet.models.regions import input_shape_for, logits_to_mask, region_around, to_region_coordinates
-from masklet.models.runtime.backends import Network
+from masklet.models.protocols import MaskCandidate
+from masklet.models.regions import input_shape_for, pack_strips, region_around, to_region_coordinates
+from masklet.models.runtime.backends import Network, cached_metadata
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Graph, GraphSpec, Int8Layers
 from masklet.models.runtime.precision import PROBE_BOX, probe_images
 from masklet.settings import DEFAULT_SEGMENTER
 from masklet.structures.arrays import FloatArray
+from masklet.structures.boxes import Box, box_centre, box_size
 from masklet.structures.images import RgbImage, crop, resize
-from masklet.structures.masks import Mask
+from masklet.structures.mask_logits import MaskLogits
 from masklet.utils.files import PathLike
 
 if TYPE_CHECKING:
@@ -27,134 +30,190 @@ if TYPE_CHECKING:
 
     from masklet.models.modules.sam2 import Sam2Module
 
+BOX_CORNERS = np.array([2, 3])
+"""The labels of the two points that make a box."""
+
+_NO_POINT = np.array([-1]), np.zeros((1, 1, 2), np.float32)
 _DECODER_BATCH_SIZE = 32
+_CELL_PIXELS = 16
+_PROBE_SHAPE = 320, 256
 
 
 class Sam2:
-    """A `VideoSegmenter` that encodes the region around the boxes, so that small objects get more pixels.
+    """A `VideoSegmenter`. Each of its graphs takes regions of any size.
 
     Args:
         name: A SAM 2.0 or 2.1 checkpoint: a name on the Hugging Face hub, or a folder.
-        shapes: The heights and widths at which the encoder may see a region, in multiples of 32 pixels.
+        size: The short side, in pixels, at which `encode` sees the region around its boxes.
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
     """
 
-    def __init__(
-        self,
-        name: PathLike = DEFAULT_SEGMENTER,
-        shapes: Sequence[tuple[int, int]] = ((448, 448),),
-        device: str = "cpu",
-    ) -> None:
+    def __init__(self, name: PathLike = DEFAULT_SEGMENTER, size: int = 448, device: str = "cpu") -> None:
         checkpoint = Checkpoint(os.fspath(name), "segmenter")
         checkpoint.fetch()
-        network = Network(checkpoint, load_module, device)
-        self._graphs = {shape: _Graphs(network, shape) for shape in shapes}
-        self.identity = f"{checkpoint.identity} at {list(shapes)}"
+        self._graphs = _Graphs(Network(checkpoint, load_module, device))
+        self._size = size
+        self.identity = f"{checkpoint.identity} at {size}"
+        self.has_memory: bool = cached_metadata(checkpoint, describe)["has_memory"]
+        """Whether the checkpoint has its video memory. One that was saved for images alone has not."""
 
     def encode(self, image: RgbImage, boxes: FloatArray) -> "Sam2Embedding":
-        """Encode the part of an image around (n, 4) boxes."""
+        """Encode the part of an image around (n, 4) boxes, so that small objects get more pixels."""
         region = region_around(boxes, *image.shape[:2])
-        return Sam2Embedding(self._graphs[input_shape_for(region, list(self._graphs))], image, region)
+        return self.encode_regions(image, [region], [input_shape_for(region, self._size)])[0]
 
-    def encode_frame(self, image: RgbImage, boxes: FloatArray) -> "Sam2Embedding":
-        """Encode a frame around (n, 4) boxes at the first shape, so that all memories have one size."""
-        return Sam2Embedding(next(iter(self._graphs.values())), image, region_around(boxes, *image.shape[:2]))
+    def encode_regions(
+        self, image: RgbImage, regions: Sequence[Box], shapes: Sequence[tuple[int, int]]
+    ) -> list["Sam2Embedding"]:
+        """Encode regions of an image, each resized to a height and a width that are multiples of 32.
+
+        Small ones are laid side by side in one picture, since each call has a cost of its own.
+        """
+        embeddings = {}
+        for strip in pack_strips(shapes):
+            height = max(shapes[i][0] for i in strip)
+            tiles = [resize(crop(image, regions[i]), *shapes[i]) for i in strip]
+            tiles = [np.pad(tile, ((0, height - len(tile)), (0, 0), (0, 0)), "edge") for tile in tiles]
+            features, left = self._graphs.encoder()(np.hstack(tiles)[None]), 0
+            for i in strip:
+                rows, columns = (side // _CELL_PIXELS for side in shapes[i])
+                own = _cut(features, (left, 0, left := left + columns, rows))
+                embeddings[i] = Sam2Embedding(self._graphs, own, np.array(regions[i], float), image.shape[:2])
+        return [embeddings[i] for i in range(len(regions))]
 
 
+@dataclass(frozen=True)
 class Sam2Embedding:
-    """The encoded region of one frame. Each box in it costs only the small mask decoder."""
+    """The features of one region of a frame, at the strides 16, 8 and 4.
 
-    def __init__(self, graphs: "_Graphs", image: RgbImage, region: tuple[int, int, int, int]) -> None:
-        self._graphs = graphs
-        self._region = region
-        self._image_shape = image.shape[0], image.shape[1]
-        self._features = graphs.encoder()(resize(crop(image, region), *graphs.shape)[None])
+    A memory is a float16 array with a row for each coarse cell: its token, and then its x and y from the
+    middle of the object.
+    """
 
-    def covers(self, box: FloatArray) -> bool:
-        """Return whether a box of shape (4,) lies in the encoded region."""
-        return bool((box[:2] >= self._region[:2]).all() and (box[2:] <= self._region[2:]).all())
+    graphs: "_Graphs"
+    features: Sequence[Any]
+    region: FloatArray
+    frame_shape: tuple[int, ...]
+    conditioned: Any = None
+    """The coarse features after memory attention, which are then decoded in their place."""
+
+    def window(self, region: FloatArray) -> "Sam2Embedding":
+        """Cut out the features of about this part of the region. Even sides keep the shapes few."""
+        size = np.clip(2 * np.rint(box_size(region) / self._cell_size / 2), 2, self._grid).astype(int)
+        start = np.rint(self._in_cells(box_centre(region)) - size / 2).clip(0, self._grid - size).astype(int)
+        features = _cut(self.features, (*start.tolist(), *(start + size).tolist()))
+        covered = self.region[:2] + np.array([start, start + size]) * self._cell_size
+        return replace(self, features=features, region=covered.ravel())
 
     def segment(self, boxes: FloatArray) -> Iterator[list[MaskCandidate]]:
         """Yield four candidates for each of (n, 4) boxes, SAM's favourite first."""
-        for box, candidates in zip(boxes, self._decode(boxes), strict=True):
-            yield [MaskCandidate(self._mask_near(box, each.logits), each.iou) for each in candidates]
+        height, width = self.frame_shape
+        for start in range(0, len(boxes), _DECODER_BATCH_SIZE):
+            for candidates in self._prompt(boxes[start : start + _DECODER_BATCH_SIZE]):
+                yield [MaskCandidate(each.to_mask((height, width)), each.iou) for each in candidates]
 
-    def prompt(self, box: FloatArray) -> list[MaskLogits]:
-        """Return four candidates for a box of shape (4,), SAM's favourite first."""
-        return next(self._decode(box[None]))
+    def decode(self, box: FloatArray | None) -> list[MaskLogits]:
+        """Return four candidates for a box of shape (4,) or for the memories alone, SAM's favourite first."""
+        return (self._decode(*_NO_POINT) if box is None else self._prompt(box[None]))[0]
 
     def memorize(self, mask: MaskLogits) -> FloatArray:
-        """Encode an object in this frame as a memory: float16 of shape (tokens, 64)."""
-        (memories,) = self._graphs.memory_encoder()(self._features[0], mask.pointer, mask.logits[None])
-        return memories[0].astype(np.float16)
+        """Encode one of this window's masks as a memory."""
+        ((tokens,),) = self.graphs.memory_encoder()(self.features[0], mask.logits[None])
+        rows, columns = np.divmod(np.arange(len(tokens)), self._grid[0])
+        offsets = np.column_stack([columns, rows]) - self._in_cells(box_centre(mask.box))
+        return np.hstack([tokens, offsets]).astype(np.float16)
 
-    def recall(self, memories: Sequence[FloatArray]) -> MaskLogits | None:
-        """Find an object by its prompted frame's memory, then the latest first. None means out of view."""
-        outputs = self._graphs.recaller(len(memories))(np.array(memories, np.float32), *self._features)
-        logits, ious, pointers, presence = (output[0] for output in outputs)
-        if presence[0] <= 0:
-            return None
-        best = 1 + ious[1:].argmax()  # the first candidate is trained for prompts alone
-        return MaskLogits(logits[best], float(ious[best]), pointers[best])
+    def attend(self, memories: Sequence[FloatArray], centre: FloatArray) -> "Sam2Embedding":
+        """Return the features conditioned on an object's memories, laid over the point `centre`."""
+        (conditioned,) = self.graphs.memory_attention()(*self.attention_inputs(memories, centre))
+        return replace(self, conditioned=conditioned)
 
-    def to_mask(self, mask: MaskLogits) -> Mask:
-        """Threshold logits at the frame's own resolution."""
-        box_in_cells = Mask.from_array(mask.logits > 0).box
-        corner = self._region[:2]
-        cell_size = np.subtract(self._region[2:], corner) / mask.logits.shape[::-1]
-        box = np.tile(corner, 2) + np.multiply(box_in_cells, np.tile(cell_size, 2))
-        return self._mask_near(box, mask.logits)
+    def attention_inputs(self, memories: Sequence[FloatArray], centre: FloatArray) -> list[Any]:
+        """Return the arguments of `Sam2Module.attend`."""
+        tokens, offsets = np.hsplit(np.vstack(memories, dtype=np.float32), [-2])
+        ranks = np.repeat(range(len(memories)), list(map(len, memories)))
+        return [tokens, offsets + self._in_cells(centre).astype(np.float32), ranks, self.features[0]]
 
-    def _mask_near(self, box: FloatArray, logits: FloatArray) -> Mask:
-        return logits_to_mask(logits, self._region, box, self._image_shape)
+    def _prompt(self, boxes: FloatArray) -> list[list[MaskLogits]]:
+        points = to_region_coordinates(boxes, self.region).reshape(-1, 2, 2)
+        return self._decode(BOX_CORNERS, points)
 
-    def _decode(self, boxes: FloatArray) -> Iterator[list[MaskLogits]]:
-        for start in range(0, len(boxes), _DECODER_BATCH_SIZE):
-            prompts = to_region_coordinates(boxes[start : start + _DECODER_BATCH_SIZE], self._region)
-            for logits, ious, pointers in zip(*self._graphs.decoder()(*self._features, prompts), strict=True):
-                yield list(map(MaskLogits, logits, ious.tolist(), pointers))
+    def _decode(self, labels: Any, points: FloatArray) -> list[list[MaskLogits]]:
+        coarse = self.features[0] if self.conditioned is None else self.conditioned
+        outputs = self.graphs.decoder()(coarse, *self.features[1:], labels, points)
+        return [
+            [
+                MaskLogits(logits, self.region, float(iou), float(presence))
+                for logits, iou in zip(*candidates, strict=True)
+            ]
+            for *candidates, (presence,) in zip(*outputs, strict=True)
+        ]
+
+    @property
+    def _grid(self) -> Any:
+        """The columns and the rows of the coarse features."""
+        return np.array(self.features[0].shape[:1:-1])
+
+    @property
+    def _cell_size(self) -> FloatArray:
+        return box_size(self.region) / self._grid
+
+    def _in_cells(self, point: FloatArray) -> FloatArray:
+        return (point - self.region[:2]) / self._cell_size
 
 
 class _Graphs:
-    """SAM 2's graphs for one input shape. Each is loaded when it is first needed.
+    """SAM 2's graphs, each of which is loaded when it is first needed.
 
     A graph's example inputs are what the graphs before it make of the probe image.
     """
 
-    def __init__(self, network: "Network[Sam2Module]", shape: tuple[int, int]) -> None:
+    def __init__(self, network: "Network[Sam2Module]") -> None:
         self._network = network
-        self.shape = shape
 
     def encoder(self) -> Graph:
-        return self._network.graph(ENCODE, self.shape, lambda: [probe_images(*self.shape)])
+        return self._network.graph(ENCODE, None, lambda: [probe_images(*_PROBE_SHAPE)])
 
     def decoder(self) -> Graph:
-        return self._network.graph(DECODE, self.shape, lambda: [*self._probe_features(), PROBE_BOX])
+        points = PROBE_BOX.reshape(1, 2, 2)
+        return self._network.graph(DECODE, None, lambda: [*self._probe().features, BOX_CORNERS, points])
 
     def memory_encoder(self) -> Graph:
-        return self._network.graph(MEMORIZE, self.shape, self._probe_memory_inputs)
-
-    def recaller(self, num_memories: int) -> Graph:
         def examples() -> list[Any]:
-            (memory,) = self.memory_encoder()(*self._probe_memory_inputs())
-            return [memory.repeat(num_memories, axis=0), *self._probe_features()]
+            probe = self._probe()
+            return [probe.features[0], probe.decode(PROBE_BOX[0])[0].logits[None]]
 
-        return self._network.graph(RECALL, (self.shape, num_memories), examples)
+        return self._network.graph(MEMORIZE, None, examples)
 
-    def _probe_features(self) -> tuple[Any, ...]:
-        return self.encoder()(probe_images(*self.shape))
+    def memory_attention(self) -> Graph:
+        def examples() -> list[Any]:
+            probe = self._probe()
+            memories = [probe.memorize(mask) for mask in probe.decode(PROBE_BOX[0])[:3]]
+            return probe.attention_inputs(memories, box_centre(PROBE_BOX[0]))
 
-    def _probe_memory_inputs(self) -> list[Any]:
-        features = self._probe_features()
-        logits, _, pointers = self.decoder()(*features, PROBE_BOX)
-        return [features[0], pointers[0, 0], logits[:, 0]]
+        return self._network.graph(ATTEND, None, examples)
+
+    def _probe(self) -> Sam2Embedding:
+        features = self.encoder()(probe_images(*_PROBE_SHAPE))
+        return Sam2Embedding(self, features, np.array([0.0, 0, 1, 1]), _PROBE_SHAPE)
+
+
+def _cut(features: Sequence[Any], cells: Box) -> list[Any]:
+    """Return the same part of the features at each stride, given in cells of the coarsest."""
+    x0, y0, x1, y1 = cells
+    return [maps[..., y0 * k : y1 * k, x0 * k : x1 * k] for maps, k in zip(features, (1, 2, 4), strict=True)]
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    """Return what must be known of a checkpoint's folder without loading PyTorch."""
+    return {"has_memory": json.loads((folder / "config.json").read_bytes()).get("model_type") == "sam2_video"}
 
 
 def load_module(folder: Path) -> "Sam2Module":
     """Import PyTorch, and load the module of a checkpoint's folder."""
     from masklet.models.modules.sam2 import Sam2Module
 
-    return Sam2Module(folder)
+    return Sam2Module(folder, **describe(folder))
 
 
 def _encode(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
@@ -169,14 +228,16 @@ def _memorize(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
     return sam.memorize(*inputs)
 
 
-def _recall(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
-    return sam.recall(*inputs)
+def _attend(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
+    return sam.attend(*inputs)
 
 
-ENCODE = GraphSpec(
-    "encode", _encode, int8_layers=Int8Layers.LINEAR, int8_backbone=DEFAULT_SEGMENTER, keep_on_device=True
-)
-DECODE = GraphSpec("decode", _decode)
-MEMORIZE = GraphSpec("memorize", _memorize)
+_MAP_AXES = 2, 3
+_INT8: dict[str, Any] = {"int8_layers": Int8Layers.LINEAR, "int8_backbone": DEFAULT_SEGMENTER}
+ENCODE = GraphSpec("encode", _encode, free_axes=[(1, 2)], keep_on_device=True, **_INT8)
+DECODE = GraphSpec("decode", _decode, free_axes=[*3 * [_MAP_AXES], (0,), (1,)])
+MEMORIZE = GraphSpec("memorize", _memorize, free_axes=[_MAP_AXES, (1, 2)])
 # In bf16, the memory attention loses objects in plain view, and each frame's error feeds the next.
-RECALL = GraphSpec("recall", _recall, always_f32=True)
+ATTEND = GraphSpec(
+    "attend", _attend, free_axes=[*3 * [(0,)], _MAP_AXES], allows_half=False, keep_on_device=True, **_INT8
+)

@@ -9,6 +9,8 @@ from masklet.structures.masks import Mask
 
 PARTS = 3
 _BINS = (6, 7, 7)  # Lab's lightness and two chromas, with grey in the middle of a bin
+_SAMPLED_ROWS = 60
+_GREY_CHROMA_LEVELS = 8  # a codec's noise
 _LAB_MINIMUM = np.array([0, 93, 93])
 _LAB_BIN_WIDTH = np.array([256 / 6, 10, 10])
 
@@ -31,6 +33,14 @@ def colour_histograms(image: RgbImage, mask: Mask) -> FloatArray:
     counts = np.bincount(cells, minlength=PARTS * len(_SMOOTHING)).reshape(PARTS, -1).astype(np.float32)
     smooth = np.einsum("pb,bc->pc", counts, _SMOOTHING)  # not BLAS, whose threads would fight the networks'
     return smooth / smooth.sum()
+
+
+def is_grey(image: RgbImage) -> bool:
+    """Return whether an image has no colour but a tint, as an infrared or a laboratory camera's has."""
+    step = max(min(image.shape[:2]) // _SAMPLED_ROWS, 1)
+    chroma = cv2.cvtColor(np.ascontiguousarray(image[::step, ::step]), cv2.COLOR_RGB2YCrCb)[..., 1:]
+    low, high = np.percentile(chroma, [0.5, 99.5], axis=(0, 1))
+    return bool((high - low <= _GREY_CHROMA_LEVELS).all())
 
 
 def histogram_vector(counts: FloatArray) -> FloatArray:

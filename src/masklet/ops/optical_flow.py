@@ -69,6 +69,13 @@ class Flow:
         flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
         return cv2.remap(source, self._backward, None, flags, borderMode=cv2.BORDER_REPLICATE)
 
+    def origin_offset(self, mask: Mask) -> FloatArray:
+        """Return the median x and y offset from a full-size mask's pixels in the target to the source."""
+        rows, columns = np.nonzero(mask.patch)
+        scale = np.divide(self._backward.shape[:2], mask.frame_shape)
+        rows, columns = (np.array([rows + mask.y, columns + mask.x]) * scale[:, None]).astype(int)
+        return np.median(self._backward[rows, columns], axis=0) / scale[::-1]
+
     def warp(self, mask: Mask) -> Mask:
         """Warp a full-size mask of the source frame into the target frame."""
         height, width = mask.frame_shape

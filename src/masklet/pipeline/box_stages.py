@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice, pairwise, permutations
 
+from masklet.config import TrackingConfig
 from masklet.errors import MaskletError
 from masklet.models import VideoSegmenter
 from masklet.pipeline.session import RunSession
@@ -14,11 +15,12 @@ from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Rle
 from masklet.structures.tracks import Track
-from masklet.trackers.boxes import DUPLICATE_IOU, BoxTracker
+from masklet.trackers.memory import PromptedTracker
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import DiskFrameCache
 
 _WINDOW_FRAMES = 12
+_CLASH_IOU = 0.6
 
 
 class BoxStages(Stages):
@@ -28,10 +30,10 @@ class BoxStages(Stages):
         self,
         segmenter: VideoSegmenter,
         prompts: Sequence[BoxPrompt],
-        num_memories: int,
+        config: TrackingConfig,
         wanted_classes: Collection[str],
     ) -> None:
-        tracker = BoxTracker(segmenter, prompts, num_memories)
+        tracker = PromptedTracker(segmenter, prompts, config)
         super().__init__(tracker, tracker.labels, _WINDOW_FRAMES)
         self._prompts = prompts
         self._wanted_classes = wanted_classes
@@ -78,13 +80,17 @@ class BoxStages(Stages):
             stop = start
 
     def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
-        """Make a track of each box, with ids from 1 in their order. The user has labelled them."""
+        """Make a track of each box, with ids from 1 in their order. The user has labelled them.
+
+        A track's confidence is the mean quality of its masks.
+        """
         hijacked = _hijacked_frames(self._prompt_indices(store.first_number), store)
         tracks, spans = [], []
         for tracklet, prompt in enumerate(self._prompts):
             if prompt.label in self._wanted_classes:
-                id = tracklet + 1
-                tracks.append(Track(id, prompt.label, 1.0, 0, 0, 0, {prompt.label: 1.0}, {}))
+                id, scores = tracklet + 1, {prompt.label: 1.0}
+                first, last, count, confidence = store.extent_and_mean_score(tracklet)
+                tracks.append(Track(id, prompt.label, confidence, first, last, count, scores, {}))
                 for gap, next_gap in pairwise([-1, *sorted(hijacked[tracklet]), store.num_frames]):
                     if gap + 1 < next_gap:
                         spans.append(Span(id, tracklet, gap + 1, next_gap - 1, None))
@@ -131,6 +137,6 @@ def _clashes(masks: Mapping[int, Rle], others: Mapping[int, Rle], frames: range)
     """Yield each run of consecutive frames in which two objects have nearly the same mask."""
 
     def is_clash(frame: int) -> bool:
-        return frame in masks and masks[frame].iou(others.get(frame)) >= DUPLICATE_IOU
+        return frame in masks and masks[frame].iou(others.get(frame)) >= _CLASH_IOU
 
     return (list(run) for clashing, run in groupby(frames, is_clash) if clashing)

@@ -172,7 +172,7 @@ class Pipeline:
     ) -> RunSession:
         video = open_video(source, name, settings.fps, settings.start, settings.end)
         folder = None if output is None else Path(output, video.name)
-        return RunSession(video, folder, self.components.record(settings), policy)
+        return RunSession(video, folder, self.components.record(settings), policy, settings.config)
 
 
 def run(

@@ -5,10 +5,12 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from masklet.config import TrackingConfig
 from masklet.errors import MaskletError
 from masklet.results import result_folder
 from masklet.store import Store
@@ -43,16 +45,23 @@ class ReusePolicy(NamedTuple):
 class RunSession:
     """A run's store, and its folder's lock while the session is entered.
 
-    With no folder, the store is temporary. `record` holds the settings that decide the result.
+    With no folder, the store is temporary. `record` holds the settings that decide the result, and
+    `config` the numbers that they stand for.
     """
 
     def __init__(
-        self, video: Video, folder: Path | None, record: dict[str, Any], policy: ReusePolicy
+        self,
+        video: Video,
+        folder: Path | None,
+        record: dict[str, Any],
+        policy: ReusePolicy,
+        config: TrackingConfig | None = None,
     ) -> None:
         self.video = video
         self.folder = folder
         self._record = record
         self._policy = policy
+        self._config = config
         self._store: Store | None = None
         self._lock = ExitStack()
         self._damage: list[str] = []
@@ -105,6 +114,7 @@ class RunSession:
                 height=height,
                 width=width,
                 settings=self._record,
+                config=asdict(self._config) if self._config else {},
                 classes=classes,
                 code=code_digest(),
             )

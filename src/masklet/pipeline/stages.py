@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
 from masklet.errors import MaskletError
-from masklet.linking import TrackletFeatures
+from masklet.linking import Linker, TrackletFeatures
 from masklet.linking.building import link_and_label
 from masklet.linking.feature_extractor import FeatureExtractor
 from masklet.pipeline.session import RunSession
@@ -63,12 +63,14 @@ class LinkingStages(Stages):
         tracker: Tracker,
         extractor: FeatureExtractor,
         wanted_classes: Sequence[str],
+        linker: Linker,
         settings: Settings,
         window_frames: int,
     ) -> None:
         super().__init__(tracker, extractor.vocabulary.classes, window_frames)
         self._extractor = extractor
         self._wanted_classes = wanted_classes
+        self._linker = linker
         self._settings = settings
 
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
@@ -89,7 +91,7 @@ class LinkingStages(Stages):
             self._extractor.vocabulary,
             self._wanted_classes,
             self._settings.min_confidence,
-            self._settings.remember,
+            self._linker,
             store.num_frames,
             self._settings.max_objects,
         )

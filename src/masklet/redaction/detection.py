@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from masklet.errors import MaskletError
-from masklet.models.protocols import Detector, Segmenter, batch_size_of, detect
+from masklet.models.protocols import Detector, Segmenter, detect_each
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import repeated_boxes
 from masklet.structures.detections import STRONG, Detections
@@ -34,15 +34,12 @@ class PerFrameDetector:
     ) -> tuple[Tracklets, TrackerState]:
         """Find the wanted classes in each frame of a window."""
         tracklets: Tracklets = {}
-        batch_size = batch_size_of(self._detector)
-        for start in range(0, len(window.frames), batch_size):
-            frames = window.frames[start : start + batch_size]
-            detections = detect(self._detector, [frame.image for frame in frames])
-            for frame, found in zip(frames, detections, strict=True):
-                _check_capacity(found, frame.number)
-                for rank, (mask, score) in enumerate(self._masks(frame.image, found)):
-                    tracklets.setdefault(rank, []).append(Observation(frame.index, mask, score))
-                advance()
+        detections = detect_each(self._detector, [frame.image for frame in window.frames])
+        for frame, found in zip(window.frames, detections, strict=True):
+            _check_capacity(found, frame.number)
+            for rank, (mask, score) in enumerate(self._masks(frame.image, found)):
+                tracklets.setdefault(rank, []).append(Observation(frame.index, mask, score))
+            advance()
         return tracklets, {}
 
     def _masks(self, image: RgbImage, found: Detections) -> Iterator[tuple[Mask, float]]:

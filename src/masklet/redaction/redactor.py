@@ -18,7 +18,7 @@ from masklet.redaction.coverage import FrameMasks, hidden_pixels
 from masklet.redaction.detection import PerFrameDetector
 from masklet.rendering import write_like
 from masklet.results import result_folder
-from masklet.settings import DEFAULT_DETECTOR, DEFAULT_SEGMENTER, PRESETS, check_size
+from masklet.settings import DEFAULT_DETECTOR, DEFAULT_SEGMENTER, check_size
 from masklet.store import Store
 from masklet.store.discovery import find_stores
 from masklet.structures.arrays import BoolArray
@@ -137,7 +137,7 @@ def _load_finder(
     known = [label for label in detector.labels if label != "N/A"]
     if not (labels := sorted({find_class(name, known) for name in parse_class_names(classes)})):
         raise MaskletError("`classes` must name at least one class to hide")
-    segmenter = loading.load_segmenter(segmenter, PRESETS["accurate"].segmenter_shapes(pixels), device)
+    segmenter = loading.load_segmenter(segmenter, pixels, device)
     return PerFrameDetector(detector, segmenter, labels)
 
 

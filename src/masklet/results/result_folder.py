@@ -68,6 +68,12 @@ def matching_store(folder: Path, video: Video, settings: dict[str, Any]) -> Stor
     store = Store.open(folder / STORE_NAME)
     meta = store.meta
     stored = meta["settings"]
+    if (
+        "config" not in meta
+        and settings.get("vocabulary") == "coco+animals"
+        and stored.get("vocabulary") == "coco"
+    ):
+        stored = stored | {"vocabulary": "coco+animals"}  # format 1 records the default under its name then
     if video.fingerprint is None or meta["fingerprint"] != video.fingerprint:
         difference = "of other footage" if video.fingerprint else "already"
     elif changed := [name for name in settings | stored if stored.get(name) != settings.get(name)]:

@@ -130,6 +130,12 @@ class Store:
             for frame, tracklet, counts, score, origin in batch:
                 yield MaskRow(frame, tracklet, Rle(counts, *self.shape), score, Origin(origin))
 
+    def extent_and_mean_score(self, tracklet: int) -> tuple[int, int, int, float]:
+        """Return a tracklet's first and last frame, its number of masks, and their mean score."""
+        query = "SELECT min(frame), max(frame), count(*), avg(score) FROM masks WHERE tracklet = ?"
+        ((first, last, count, score),) = self._connection.query(query, tracklet)
+        return (first, last, count, score) if count else (0, 0, 0, 0.0)
+
     def update(self, **meta: Unpack[Metadata]) -> None:
         with self._connection.transaction() as db:
             _set_meta(db, meta)

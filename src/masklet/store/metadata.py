@@ -21,6 +21,8 @@ class Metadata(TypedDict, total=False):
     height: int
     width: int
     settings: dict[str, Any]
+    config: dict[str, float]
+    """The tuned numbers that the settings stood for, in the version that made the result."""
     classes: Sequence[str]
     code: str
     """A digest of the source code that began the run."""

@@ -22,6 +22,26 @@ def box_ious(boxes: FloatArray, others: FloatArray) -> FloatArray:
     return intersections / np.maximum(areas - intersections, 1e-9)
 
 
+def box_centre(box: FloatArray) -> FloatArray:
+    """Return the x and y of the middle of a box, or of each of (n, 4) boxes."""
+    return (box[..., :2] + box[..., 2:]) / 2
+
+
+def box_size(box: FloatArray) -> FloatArray:
+    """Return the width and height of a box, or of each of (n, 4) boxes."""
+    return box[..., 2:] - box[..., :2]
+
+
+def box_around(centre: FloatArray, size: FloatArray) -> FloatArray:
+    """Return the box, or the (n, 4) boxes, with these centres and these widths and heights."""
+    return np.concatenate([centre - size / 2, centre + size / 2], axis=-1)
+
+
+def box_iou(box: FloatArray, other: FloatArray) -> float:
+    """Return the IoU of two boxes of shape (4,)."""
+    return float(box_ious(box[None], other[None])[0, 0])
+
+
 def repeated_boxes(boxes: FloatArray, min_iou: float) -> BoolArray:
     """Return which of (n, 4) boxes have an IoU above `min_iou` with an earlier one."""
     return np.asarray(np.tril(box_ious(boxes, boxes) > min_iou, -1).any(axis=1))

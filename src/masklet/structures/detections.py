@@ -16,11 +16,11 @@ class Detections:
 
     Args:
         boxes: Shape (n, 4): x0, y0, x1, y1 in pixels of the image.
-        confidences: Shape (n,), in [0, 1]. A detection of 0.5 or more may start a track, and a weaker one
-            may only continue one.
+        confidences: Shape (n,), in [0, 1]. 0.5 stands for an even chance. A weak detection may continue a
+            track, but not start one.
         class_scores: Shape (n, labels): the probability of each of the detector's labels.
         masks: Optionally a mask for each box, as a `Mask` or as an array of the image's height and width.
-            The segmenter is then not asked for those.
+            They then take the place of the segmenter's in this frame.
         capacity: The most objects that the detector can report in an image, if it has a limit.
 
     Raises:
@@ -67,14 +67,22 @@ class Detections:
         class_scores[np.arange(len(ids)), ids] = confidences
         return cls(boxes, confidences, class_scores, masks)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
+        """Join one or more sets of detections of the same image and labels."""
+        masks = [mask for part in parts for mask in part.masks or ()]
+        columns = zip(*((part.boxes, part.confidences, part.class_scores) for part in parts), strict=True)
+        boxes, confidences, class_scores = map(np.concatenate, columns)
+        return cls(boxes, confidences, class_scores, masks or None)
+
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __repr__(self) -> str:
         return f"Detections({len(self)} boxes{'' if self.masks is None else ' with masks'})"
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Detections":
-        """Select rows by an array of indices or of booleans."""
+    def __getitem__(self, rows: NDArray[Any] | list[int]) -> "Detections":
+        """Select rows by their indices, or by an array of booleans."""
         masks = None if self.masks is None else [self.masks[row] for row in np.arange(len(self))[rows]]
         return Detections(
             self.boxes[rows], self.confidences[rows], self.class_scores[rows], masks, self.capacity
@@ -95,4 +103,6 @@ def _as_mask(mask: Mask | NDArray[Any]) -> Mask:
 
 
 STRONG = 0.5
-"""A detection this confident may start a tracklet."""
+"""A detection this confident may correct a mask. A weaker one only keeps a track alive."""
+SURE = 0.8
+"""An object with this score needs no second detection, if it was gone before the detector looked again."""

@@ -38,7 +38,7 @@ def network_shape(height: int, width: int, size: float) -> tuple[int, int]:
     return (short, long) if width >= height else (long, short)
 
 
-def upsample_map(plane: FloatArray, region: Box, box: Box) -> FloatArray:
+def upsample_map(plane: FloatArray, region: FloatArray | Box, box: Box) -> FloatArray:
     """Sample a coarse 2D map bilinearly at each pixel of `box`, as float32 of shape (height, width).
 
     The map covers `region`. Both `region` and `box` are in the frame's pixels.

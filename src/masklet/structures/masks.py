@@ -121,6 +121,17 @@ class Mask:
             return self
         return Mask.from_patch(self.patch & ~other.crop_to(self.box), self.x, self.y, self.frame_shape)
 
+    def cleaned(self, share: float) -> "Mask":
+        """Return the mask without the specks and the holes that are under `share` of its area."""
+        if not self.area:
+            return self
+        gaps, areas = _components(~np.pad(self.patch, 1), connectivity=4)
+        is_filled = areas < share * self.area
+        is_filled[0], is_filled[gaps[0, 0]] = True, False  # the mask itself, and all that is around it
+        parts, areas = _components(is_filled.take(gaps[1:-1, 1:-1]), connectivity=8)
+        is_kept = np.append(False, areas[1:] >= min(share * self.area, areas[1:].max()))
+        return Mask.from_patch(is_kept.take(parts), self.x, self.y, self.frame_shape)
+
     def dilated(self, pixels: float) -> "Mask":
         """Return the mask grown by a Euclidean distance in pixels, clipped to the frame."""
         box = expand_box(self.box, pixels + 1, pixels + 1, *self.frame_shape)
@@ -296,6 +307,12 @@ def checked_areas(masks: Sequence[Rle]) -> list[int]:
         mask = masks[position]
         raise BadMaskError(position, f"the mask's run lengths don't add up to {mask.width}×{mask.height}")
     return np.add.reduceat(runs * is_foreground, starts, dtype=np.int32).tolist()
+
+
+def _components(pixels: BoolArray, connectivity: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return each pixel's connected component, which is 0 for the background, and each component's area."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8), connectivity=connectivity)
+    return labels, stats[:, cv2.CC_STAT_AREA]
 
 
 def _box_intersection(a: Box, b: Box) -> Box | None:

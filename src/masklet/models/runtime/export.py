@@ -45,7 +45,7 @@ class GraphTask(NamedTuple):
         compiled, precision, error = self._compile(model, self.precision), self.precision, 0.0
         if precision != "f32":
             error = output_error(self.spec, compiled(list(self.examples)).to_tuple(), reference)
-            if error > TOLERANCES[precision]:
+            if error > TOLERANCES[precision] or _has_slow_int8_kernels(compiled):
                 compiled, precision = self._compile(model, "f32"), "f32"
         compiled.export_model(blob := io.BytesIO())
         cache.write(path, {"precision": precision, "error": error}, blob.getbuffer())
@@ -67,7 +67,10 @@ class GraphTask(NamedTuple):
         traced, inputs = Traced(self.load(folder)).eval(), tuple(map(torch.tensor, self.examples))
         with torch.no_grad():
             reference = [output.numpy() for output in traced(*inputs)]
-            shapes = [tuple(tensor.shape) for tensor in inputs]
+            shapes = [
+                [-1 if axis in free else length for axis, length in enumerate(tensor.shape)]
+                for tensor, free in zip(inputs, self.spec.free_axes or [()] * len(inputs), strict=True)
+            ]
             return import_openvino().convert_model(traced, example_input=inputs, input=shapes), reference
 
     def _compile(self, model: Any, precision: str) -> Any:
@@ -75,8 +78,15 @@ class GraphTask(NamedTuple):
 
         model = model.clone()
         if precision == "int8" and self.spec.int8_layers:
-            quantize(model, self.spec.int8_layers)
+            quantize(model, self.spec.int8_layers, self.examples)
         return openvino_core.core().compile_model(model, "CPU", cpu_options(precision))
+
+
+def _has_slow_int8_kernels(compiled: Any) -> bool:
+    """Return whether a linear layer got oneDNN's generic int8 kernel, as on AVX2, where f32 is quicker."""
+    layers = (node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops())
+    kernels = {(layer["layerType"].astype(str), layer["primitiveType"].astype(str)) for layer in layers}
+    return ("FullyConnected", "jit_gemm_I8") in kernels
 
 
 def cpu_options(precision: str) -> dict[str, Any]:

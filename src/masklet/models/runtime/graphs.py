@@ -1,4 +1,4 @@
-"""A graph is one function of a network, for fixed input shapes. This describes one without PyTorch."""
+"""A graph is one function of a network. This describes one without PyTorch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ Arrays = Sequence[NDArray[Any]]
 Graph = Callable[..., tuple[Any, ...]]
 """A loaded graph: arrays in, float32 arrays out, from any thread.
 
-The inputs are like the examples that it was loaded with, except that the last may be a batch of any length.
+The inputs are like the examples that it was loaded with, apart from their free axes. The last may also be a
+batch of any length.
 """
 
 
@@ -37,7 +38,10 @@ class GraphSpec:
     int8_layers: Int8Layers | None = None
     int8_backbone: str | None = None
     """If given, int8 applies only to this checkpoint and its fine-tunings, where its accuracy is known."""
-    always_f32: bool = False
+    allows_half: bool = True
+    """Whether it may run in bf16 or float16."""
+    free_axes: Sequence[Sequence[int]] = ()
+    """For each input, the axes that may have another length than the example's."""
     keep_on_device: bool = False
     """Whether its outputs stay on a CUDA device as tensors, since only other graphs read them."""
     align: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] | None = None

@@ -30,7 +30,7 @@ def compiled_graph(
         _ = checkpoint.folder  # any download comes first, with its own message
         log.info("Compiling the %s %s (once): %s", checkpoint.role, checkpoint.name, name)
         entry = export.run(export.GraphTask(load, spec, examples, wanted), checkpoint, path)
-        if entry.metadata["precision"] != wanted:
+        if entry.metadata["error"] > precision.TOLERANCES[wanted]:
             precision.log_fallback(spec, entry.metadata["error"], f"in {wanted}", "in f32")
     cache.use(path.parent)
     return _CompiledGraph(entry)
@@ -39,7 +39,7 @@ def compiled_graph(
 def _allowed_precision(spec: GraphSpec, checkpoint: Checkpoint) -> str:
     wanted = precision.cpu_precision()
     allows_int8 = spec.int8_layers is not None and spec.int8_backbone in (None, checkpoint.backbone)
-    return "f32" if spec.always_f32 or (wanted == "int8" and not allows_int8) else wanted
+    return wanted if (allows_int8 if wanted == "int8" else spec.allows_half) else "f32"
 
 
 class _CompiledGraph:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from masklet.models.runtime import openvino_core
-from masklet.models.runtime.graphs import Int8Layers
+from masklet.models.runtime.graphs import Arrays, Int8Layers
 from masklet.utils.telemetry import import_openvino
 
 ov = import_openvino()
@@ -24,25 +24,31 @@ _CALIBRATION_IMAGES = 4
 _MAX_WEIGHT = 63
 
 
-def quantize(model: Any, layers: Int8Layers) -> None:
-    """Quantize a model in place. Its one input is uint8 RGB of shape (1, height, width, 3)."""
+def quantize(model: Any, layers: Int8Layers, examples: Arrays) -> None:
+    """Quantize a model in place.
+
+    One whose only input is uint8 RGB of shape (1, height, width, 3) is calibrated on synthetic images of its
+    example's size, and any other on `examples`.
+    """
+    samples = [examples]
+    if examples[0].dtype == np.uint8:
+        _, height, width, _ = examples[0].shape
+        samples = [[_calibration_image(height, width, seed)[None]] for seed in range(_CALIBRATION_IMAGES)]
     if layers is Int8Layers.CONVOLUTIONS:
-        _quantize_convolutions(model)
+        _quantize_convolutions(model, samples)
     else:
-        _quantize_linear_layers(model)
+        _quantize_linear_layers(model, samples)
 
 
-def calibrate(model: Any, statistics: Sequence[Any]) -> list[Float32Array]:
-    """Run the int8 calibration: evaluate nodes that reduce activations, on each calibration image.
+def calibrate(model: Any, samples: Sequence[Arrays], statistics: Sequence[Any]) -> list[Float32Array]:
+    """Run the int8 calibration: evaluate nodes that reduce activations, on each sample of the inputs.
 
-    Returns each node's values, with the images along the first axis.
+    Returns each node's values, with the samples along the first axis.
     """
     measuring = ov.Model([node.output(0) for node in statistics], model.get_parameters())
     compiled = openvino_core.core().compile_model(measuring, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    _, height, width, _ = model.input(0).shape
-    images = (_calibration_image(height, width, seed) for seed in range(_CALIBRATION_IMAGES))
-    by_image = [compiled(image[None]).to_tuple() for image in images]
-    return [np.stack(values) for values in zip(*by_image, strict=True)]
+    by_sample = [compiled(list(inputs)).to_tuple() for inputs in samples]
+    return [np.stack(values) for values in zip(*by_sample, strict=True)]
 
 
 def _calibration_image(height: int, width: int, seed: int) -> NDArray[np.uint8]:
@@ -58,13 +64,13 @@ def _calibration_image(height: int, width: int, seed: int) -> NDArray[np.uint8]:
     return image
 
 
-def _quantize_convolutions(model: Any) -> None:
+def _quantize_convolutions(model: Any, samples: Sequence[Arrays]) -> None:
     """Quantize each convolution that follows a ReLU, as all but the first of a ResNet's do."""
     layers = [
         node for node in _nodes(model, "Convolution") if _type(node.input_value(0)) in ("Relu", "MaxPool")
     ]
     activations = list(dict.fromkeys(layer.input_value(0) for layer in layers))
-    peaks = calibrate(model, [op.reduce_max(activation, [0, 1, 2, 3]) for activation in activations])
+    peaks = calibrate(model, samples, [op.reduce_max(activation, [0, 1, 2, 3]) for activation in activations])
     for activation, peak in zip(activations, peaks, strict=True):
         readers = [port for port in activation.get_target_inputs() if _type(port) != "ReduceMax"]
         _connect(_as_uint8(activation, peak.mean()), readers)  # the residual sums read bytes too
@@ -73,17 +79,25 @@ def _quantize_convolutions(model: Any) -> None:
         _connect(_dequantized(integers, scales), [layer.input(1)])
 
 
-def _quantize_linear_layers(model: Any) -> None:
-    """Quantize each linear layer as a 1×1 convolution, whose 8-bit kernel is twice as fast."""
-    layers = [node for node in _nodes(model, "MatMul") if _type(node.input_value(1)) == "Constant"]
+def _quantize_linear_layers(model: Any, samples: Sequence[Arrays]) -> None:
+    """Quantize each linear layer's input and weight."""
+    layers = [node for node in _nodes(model, "MatMul") if _is_linear_layer(node)]
     inputs = [layer.input_value(0) for layer in layers]
-    lows = calibrate(model, [op.reduce_min(x, list(range(len(x.shape) - 1))) for x in inputs])
-    highs = calibrate(model, [op.reduce_max(x, list(range(len(x.shape) - 1))) for x in inputs])
+    token_axes = [list(range(len(x.partial_shape) - 1)) for x in inputs]
+    lows = calibrate(model, samples, list(map(op.reduce_min, inputs, token_axes)))
+    highs = calibrate(model, samples, list(map(op.reduce_max, inputs, token_axes)))
     for layer, low, high in zip(layers, lows, highs, strict=True):
-        _replace_by_convolution(layer, low.min(axis=0), high.max(axis=0))
+        _quantize_linear_layer(layer, low.min(axis=0), high.max(axis=0))
 
 
-def _replace_by_convolution(layer: Any, low: Float32Array, high: Float32Array) -> None:
+def _is_linear_layer(matmul: Any) -> bool:
+    """Return whether a MatMul has a constant weight, and is followed by the addition of a constant bias."""
+    readers = [port.get_node() for port in matmul.output(0).get_target_inputs()]
+    has_bias = len(readers) == 1 and readers[0].get_type_name() == "Add"
+    return has_bias and _type(matmul.input_value(1)) == _type(readers[0].input_value(1)) == "Constant"
+
+
+def _quantize_linear_layer(layer: Any, low: Float32Array, high: Float32Array) -> None:
     """Replace a MatMul and the addition of its bias, given the range of each input channel.
 
     A few input channels are far larger than the rest, so half of each channel's scale moves into the weights
@@ -99,21 +113,17 @@ def _replace_by_convolution(layer: Any, low: Float32Array, high: Float32Array) -
     floor = min((low / smoothing).min(), np.float32(0))
     step = ((high / smoothing).max() - floor) / 255
     floor = np.round(floor / step) * step  # so that the zeros that pad a window stay exact
-    integers, scales = _quantize_weight((weight * smoothing)[..., None, None])
-    bias = bias + floor * (integers * scales).sum(axis=(1, 2, 3))
+    integers, scales = _quantize_weight(weight * smoothing)
+    bias = bias + floor * (integers * scales).sum(axis=1)
 
-    num_tokens = int(np.prod(list(layer.input_value(0).shape)[:-1]))
-    as_image = [1, -1, int(np.gcd(num_tokens, 28)), len(smoothing)]
-    x = op.add(op.multiply(layer.input_value(0), 1 / smoothing), -floor)
-    x = _as_uint8(op.transpose(op.reshape(x, as_image, False), [0, 3, 1, 2]), 255 * step)
-    y = op.convolution(x, _dequantized(integers, scales), [1, 1], [0, 0], [0, 0], [1, 1])
-    y = op.transpose(op.add(y, bias[None, :, None, None]), [0, 2, 3, 1])
-    _connect(op.reshape(y, list(layer.output(0).shape), False), addition.output(0).get_target_inputs())
+    x = _as_uint8(op.add(op.multiply(layer.input_value(0), 1 / smoothing), -floor), 255 * step)
+    y = op.add(op.matmul(x, _dequantized(integers, scales), False, True), bias)
+    _connect(y, addition.output(0).get_target_inputs())
 
 
 def _quantize_weight(weight: Float32Array) -> tuple[NDArray[np.int8], Float32Array]:
-    """Round a convolution's weight symmetrically, and return the integers and each output channel's scale."""
-    scales = np.abs(weight).max(axis=(1, 2, 3), keepdims=True) / _MAX_WEIGHT + 1e-12
+    """Round a layer's weight symmetrically, and return the integers and each output channel's scale."""
+    scales = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True) / _MAX_WEIGHT + 1e-12
     return np.round(weight / scales).astype(np.int8), scales
 
 

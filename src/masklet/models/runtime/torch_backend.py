@@ -39,7 +39,7 @@ def torch_graph(module: Any, spec: GraphSpec, device: str, half: bool = False) -
 def half_precision_graph(module: Any, spec: GraphSpec, examples: Arrays, device: str) -> Graph:
     """Run a graph on CUDA in half precision if that agrees with f32 on `examples`, and otherwise in f32."""
     full = torch_graph(module, spec, device)
-    if spec.always_f32 or precision.requested_precision() == "f32":
+    if not spec.allows_half or precision.requested_precision() == "f32":
         return full
     half = torch_graph(module, spec, device, half=True)
     if (error := _error(half, full, spec, examples)) <= precision.TOLERANCES["f16"]:

@@ -12,7 +12,7 @@ from masklet.training.data.datasets import can_hold_out
 from masklet.training.distillation.labelling import Footage
 
 MIN_TEACHER_CONFIDENCE = 0.25  # weaker tracks are dropped, and so count as background
-_MIN_TARGET_CONFIDENCE = 0.7  # weaker tracks are ignore regions
+_MIN_TARGET_CONFIDENCE = 0.6  # weaker tracks are ignore regions
 _MIN_TARGET_FRAMES = 3
 _MIN_AMBIGUOUS_SCORE = 0.2  # for the wanted classes, from which a track with another label is ignored
 _MIN_FOLLOWED_SCORE = 0.5  # a followed mask with a lower score is ignored

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from masklet.config import PRESETS
 from masklet.errors import MaskletError, file_errors_explained, unknown_name_error
 from masklet.models import Checkpoint
 from masklet.models.detector import DetectorCard
-from masklet.settings import FINETUNABLE, PRESETS, Settings
+from masklet.settings import FINETUNABLE, Settings
 from masklet.structures.tracks import NO_CLASS
 from masklet.training.data.datasets import Dataset, choose_classes
 from masklet.training.data.frame_cache import FrameCache

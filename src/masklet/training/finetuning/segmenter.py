@@ -10,12 +10,12 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from masklet.models import MaskCandidate
-from masklet.models.candidates import score_candidates
-from masklet.models.modules.sam2 import Sam2Module
+from masklet.config import PRESETS
+from masklet.models import MaskCandidate, sam2
+from masklet.models.candidates import best_candidate
 from masklet.models.regions import input_shape_for, region_around, to_region_coordinates
 from masklet.models.runtime.backends import load_module
-from masklet.settings import PRESETS, Settings
+from masklet.settings import Settings
 from masklet.structures.images import crop, resize
 from masklet.structures.masks import Mask
 from masklet.training.data import augmentation
@@ -44,7 +44,7 @@ class SegmenterTask(FinetuneTask):
     learning_rate = 3e-5
 
     def __init__(self, data: FinetuneData) -> None:
-        self._sam = load_module(data.base, Sam2Module)
+        self._sam = load_module(data.base, sam2.load_module)
         model = self._sam.model
         draw = partial(_draw, BalancedSampler(data.training, data.weights))
         # Two of the decoder's layers run as a part of the encoder.
@@ -82,7 +82,7 @@ class SegmenterTask(FinetuneTask):
                 planes = np.zeros((len(logits), *known.shape), bool)
                 planes[:, known] = (logits > 0).cpu().numpy()
                 masks = list(map(MaskCandidate, map(Mask.from_array, planes), predicted_ious.tolist()))
-                best = score_candidates(masks, prompt * np.tile(known.shape[::-1], 2)).argmax()
+                best = best_candidate(masks, prompt * np.tile(known.shape[::-1], 2))
                 ious.append(_ious(logits, target)[best])
         return {"mask IoU": 100 * torch.stack(ious).mean().item()}
 
@@ -93,7 +93,8 @@ class SegmenterTask(FinetuneTask):
 
         The pixels are those near the box that are not ignored.
         """
-        logits, predicted_ious, _ = self._sam.decode(*self._sam.encode(image), boxes)
+        corners = torch.tensor(sam2.BOX_CORNERS, device=boxes.device)
+        logits, predicted_ious, *_ = self._sam.decode(*self._sam.encode(image), corners, boxes.view(-1, 2, 2))
         logits = functional.interpolate(logits.float(), targets.shape[1:], mode="bilinear")
         known = targets >= 0
         rows = zip(logits, predicted_ious.float(), targets.float(), known, strict=True)
@@ -125,7 +126,7 @@ def _load_example(sample: Sample, random: Generator, augment: bool) -> Example:
     sides = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
     boxes = (boxes + random.normal(0, _BOX_JITTER, boxes.shape).clip(-0.2, 0.2) * sides).clip(0, 1) * size
     region = region_around(boxes, *ids.shape)
-    height, width = input_shape_for(region, _PRESET.segmenter_shapes(_PRESET.size))
+    height, width = input_shape_for(region, _PRESET.size)
     small = cv2.resize(crop(ids, region), (width // 2, height // 2), interpolation=cv2.INTER_NEAREST_EXACT)
     prompts = to_region_coordinates(boxes, region)
     targets = [
