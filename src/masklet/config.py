@@ -83,7 +83,7 @@ class TrackingConfig:
     """The area of the crops in which masks are propagated between keyframes."""
     max_disagreement_frames: Annotated[float, _Range(0, 1000)] = 2.0
     """A mask is recalled between two keyframes if the share that they dispute, times their gap, is more."""
-    speck_share: _Share = 0.02
+    speck_share: _Share = 0.005
     """Parts and holes that are under this share of a mask's area are removed."""
 
     colour_weight: _Share = 0.7

@@ -60,6 +60,7 @@ class FeatureExtractor:
             classifiable = [o for o in piece if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
             for size, image, mask in samples(classifiable, _FRAMES_PER_CLASSIFICATION):
                 imagenet_scores += size * self.classifier(image, mask)
+        first_detected = detections[0].frame if detections else -1  # before that it may have been hard to see
         return TrackletFeatures(
             head=rows[:END_FRAMES],
             tail=rows[-END_FRAMES:],
@@ -71,7 +72,7 @@ class FeatureExtractor:
             classifier_scores=self.vocabulary.from_imagenet(imagenet_scores),
             embedding=weighted_sum(self.embedder, _FRAMES_PER_EMBEDDING),
             colours=weighted_sum(_colours, _FRAMES_PER_HISTOGRAM),
-            num_missed=sum(observation.origin is Origin.FILLED for observation in piece),
+            num_missed=sum(each.origin is Origin.FILLED and each.frame > first_detected for each in piece),
         )
 
 

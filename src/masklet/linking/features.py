@@ -52,7 +52,7 @@ class TrackletFeatures:
     colours: FloatArray
     """(3, bins): colour histograms of the top, middle and bottom, summed over the frames in colour."""
     num_missed: int = 0
-    """The frames in which the object showed and the detector ran, but did not find it."""
+    """The frames in which the object showed and the detector, having found it before, did not."""
 
     def __add__(self, later: "TrackletFeatures") -> "TrackletFeatures":
         sums = {

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from masklet.linking.features import Column, TrackletFeatures
 from masklet.linking.forest import cut_forest, grow_forest
@@ -19,7 +20,7 @@ def link_by_appearance(tracklets: Mapping[int, TrackletFeatures], remember: floa
     starts = np.array([each.head[0, Column.TIME] for each in features])
     stops = np.array([each.tail[-1, Column.TIME] for each in features])
 
-    def similarities(earlier: np.ndarray, later: int) -> list[float]:
+    def similarities(earlier: NDArray[np.intp], later: int) -> list[float]:
         distances = np.linalg.norm(embeddings[earlier] - embeddings[later], axis=1)
         return (1 - distances / _MAX_DISTANCE).tolist()
 

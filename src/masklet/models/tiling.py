@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from masklet.models.protocols import Detector, detect, detect_each
 from masklet.structures.arrays import BoolArray, FloatArray
@@ -56,7 +57,7 @@ class Tiling:
         repeats = (box_ious(joined.boxes, joined.boxes) > _SAME_OBJECT_IOU) & (sources[:, None] != sources)
         return joined[~np.tril(repeats, -1).any(axis=1)]
 
-    def _nearest_tiles(self, boxes: FloatArray) -> np.ndarray:
+    def _nearest_tiles(self, boxes: FloatArray) -> NDArray[np.intp]:
         offsets = box_centre(boxes)[:, None] - box_centre(np.array(self.tiles))
         return np.linalg.norm(offsets, axis=2).argmin(axis=1)
 

@@ -15,6 +15,7 @@ from masklet.structures.arrays import BoolArray
 from masklet.structures.boxes import Box, expand_box
 
 _TRUNCATION_MARGIN_PIXELS = 2
+_SPECK_PIXELS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,14 +123,15 @@ class Mask:
         return Mask.from_patch(self.patch & ~other.crop_to(self.box), self.x, self.y, self.frame_shape)
 
     def cleaned(self, share: float) -> "Mask":
-        """Return the mask without the specks and the holes that are under `share` of its area."""
+        """Return the mask without the specks and the holes that are under `share` of its area, or tiny."""
         if not self.area:
             return self
+        limit = max(share * self.area, _SPECK_PIXELS)
         gaps, areas = _components(~np.pad(self.patch, 1), connectivity=4)
-        is_filled = areas < share * self.area
+        is_filled = areas < limit
         is_filled[0], is_filled[gaps[0, 0]] = True, False  # the mask itself, and all that is around it
         parts, areas = _components(is_filled.take(gaps[1:-1, 1:-1]), connectivity=8)
-        is_kept = np.append(False, areas[1:] >= min(share * self.area, areas[1:].max()))
+        is_kept = np.append(False, areas[1:] >= min(limit, areas[1:].max()))
         return Mask.from_patch(is_kept.take(parts), self.x, self.y, self.frame_shape)
 
     def dilated(self, pixels: float) -> "Mask":

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from masklet.config import TrackingConfig
-from masklet.structures.arrays import FloatArray
+from masklet.structures.arrays import BoolArray, FloatArray
 from masklet.structures.boxes import box_iou, box_ious
 from masklet.structures.detections import STRONG, Detections
 from masklet.trackers.memory.active_track import ActiveTrack, same_kind
@@ -34,7 +34,11 @@ def associate(
     seen = settled | {id: claim.logits.box for id, claim in claims.items()}
     rows = _match_in_stages(tracks, seen, found, engine)
 
-    afresh = []
+    def new_track(row: int) -> ActiveTrack:
+        rows[id := next(new_ids)] = row
+        return ActiveTrack.expected_in(engine.frame, id, found.boxes[row], found.class_scores[row])
+
+    afresh = []  # the tracks that memory is no help to
     for track in tracks:
         if track.id in rows and track.id not in settled and found.confidences[rows[track.id]] >= STRONG:
             box = found.boxes[rows[track.id]]
@@ -44,23 +48,11 @@ def associate(
                 afresh.append(track)
     is_repeat = box_ious(found.boxes, found.boxes[list(rows.values())]) > engine.config.duplicate_overlap
     may_start = (found.confidences >= engine.config.start_confidence) & ~is_repeat.any(axis=1)
-    for row in _free_rows(may_start, rows.values()):
-        afresh.append(
-            ActiveTrack.expected_in(engine.frame, next(new_ids), found.boxes[row], found.class_scores[row])
-        )
-        rows[afresh[-1].id] = row
+    afresh += map(new_track, _free_rows(may_start, rows.values()))
 
-    prompted = found[[rows[track.id] for track in afresh]]
-    for claim in engine.prompt(afresh, prompted.boxes):
+    for claim in engine.prompt(afresh, found.boxes[[rows[track.id] for track in afresh]]):
         if engine.is_stranger(claim):
-            row = rows.pop(claim.track.id)
-            claim = replace(
-                claim,
-                track=ActiveTrack.expected_in(
-                    engine.frame, next(new_ids), found.boxes[row], found.class_scores[row]
-                ),
-            )
-            rows[claim.track.id] = row
+            claim = replace(claim, track=new_track(rows.pop(claim.track.id)))
         if claim.track.id not in claims or claim.score > claims[claim.track.id].score:
             claims[claim.track.id] = claim
     if found.masks:
@@ -84,7 +76,7 @@ def _match_in_stages(
     return rows
 
 
-def _free_rows(is_eligible: np.ndarray, taken: Iterable[int]) -> list[int]:
+def _free_rows(is_eligible: BoolArray, taken: Iterable[int]) -> list[int]:
     return sorted(set(np.flatnonzero(is_eligible).tolist()).difference(taken))
 
 
@@ -106,8 +98,8 @@ def hungarian_match(
 def credited(track: ActiveTrack, detection: Detections | None, config: TrackingConfig) -> ActiveTrack:
     """Return a track after a pass of the detector, which gave it one detection or none.
 
-    Each pass costs it the time between passes, and a sure detection of its kind earns it three times that.
-    So memory holds an object that the detector only half knows, and soon lets go of a false positive.
+    Each pass costs it the time between passes, and a sure detection of its kind with a good mask earns it
+    three times that. So memory holds what the detector half knows, and soon lets go of a false positive.
     """
     confidence, passes = 0.0, min(track.num_detections + 1, _AVERAGED_PASSES)
     if detection is not None:
@@ -116,7 +108,7 @@ def credited(track: ActiveTrack, detection: Detections | None, config: TrackingC
         track = replace(
             track, class_scores=track.class_scores + scores, num_detections=track.num_detections + 1
         )
-    credit = track.credit_seconds + config.detection_gap_seconds * (3 * confidence - 1)
+    credit = track.credit_seconds + config.detection_gap_seconds * (3 * confidence * track.quality - 1)
     return replace(
         track,
         confidence=track.confidence + (confidence - track.confidence) / passes,

@@ -11,6 +11,7 @@ import numpy as np
 from masklet.config import TrackingConfig
 from masklet.models import VideoSegmenter
 from masklet.models.candidates import MIN_AREA
+from masklet.structures.detections import STRONG
 from masklet.structures.masks import Mask
 from masklet.trackers.memory.active_track import ActiveTrack
 from masklet.trackers.memory.changes import ChangeDetector
@@ -36,9 +37,7 @@ class Timeline:
         self._segmenter = segmenter
         self._changes = changes
         self._config = config
-        self._tried: set[tuple[int, int, int]] = (
-            set()
-        )  # an id, and the frames from and in which it was sought
+        self._tried: set[tuple[int, int, int]] = set()  # an id, its last frame, and where it was sought
 
     def add(self, index: int, tracks: Iterable[ActiveTrack]) -> None:
         self.present[index] |= {track.id: track for track in tracks}
@@ -66,8 +65,11 @@ class Timeline:
         return FrameEngine(self._segmenter, self._changes.frames[index], self._config, settled)
 
     def trace(self, tracks: Sequence[ActiveTrack], index: int) -> list[ActiveTrack]:
-        """Look for tracks in an earlier or a later frame, and add and return those that are found."""
-        still, moved = self.split_by_stillness(tracks, index)
+        """Look for tracks in an earlier or a later frame, and add and return those that are found.
+
+        One that is more likely nothing than an object is not worth the work.
+        """
+        still, moved = self.split_by_stillness([track for track in tracks if track.score >= STRONG], index)
         engine = self.engine(index, still)
         self.add(index, found := still + engine.commit(engine.recall(moved)))
         self._tried |= {(track.id, track.frame, index) for track in moved}
@@ -106,10 +108,8 @@ class Timeline:
         for id in sorted(ids):
             if id in before and id in after:
                 propagated[id], disagreement = self._propagate(first, last, before[id], after[id])
-                if (
-                    disagreement * (last - first) * before[id].score * after[id].score
-                    > self._config.max_disagreement_frames
-                ):
+                importance = before[id].score * after[id].score
+                if importance * disagreement * (last - first) > self._config.max_disagreement_frames:
                     sought.append(_between(before[id], after[id]))
             elif track := before.get(id) or after.get(id):
                 sought.append(track)

@@ -1,4 +1,4 @@
-"""The memory tracker on one window: forwards through its keyframes, back from each arrival, then between."""
+"""The memory tracker on one window: forwards through its keyframes, and back from each arrival."""
 
 import os
 from collections import defaultdict
@@ -83,9 +83,8 @@ class _WindowWork:
         last_keyframes = {track.id: done for track in self._alive}
         stretches, filling = [], []
         for index, is_due in self._keyframes.items():
-            coasting = (
-                set() if is_due else can_coast(self._alive, self._changes.frames[index].time, self._config)
-            )
+            time = self._changes.frames[index].time
+            coasting = set() if is_due else can_coast(self._alive, time, self._config)
             ids_by_start = defaultdict(set)
             for id in {track.id for track in self._alive} - coasting:
                 ids_by_start[last_keyframes[id]].add(id)
