@@ -41,6 +41,14 @@ def test_an_object_that_left_is_found_again_and_a_stranger_is_not_taken_for_it()
     assert list(tracks.masks_by_track()[1]) == [0, 1, 2, 3, 17, 18, 19]
 
 
+def test_a_box_inside_another_keeps_its_own_mask():
+    boxes = ["0:60,50,75,70:thing", "0:40,30,110,100:thing"]
+    tracks = toys.run([scene()] * 3, boxes=boxes, segmenter=toys.BoxSegmenter())
+    assert [[mask.area for mask in frame.masks] for frame in tracks.frames()] == [
+        [15 * 20, 70 * 70 - 15 * 20]
+    ] * 3
+
+
 def test_a_hidden_object_does_not_jump_to_another_that_was_boxed():
     frames = [PAIR[0], scene(("blue", 150, 70)), PAIR[0]]
     tracks = toys.run(frames, boxes=["0:10,10,40,50:mouse", "0:150,70,180,110:mouse"])

@@ -35,7 +35,7 @@ class ActiveTrack:
     memory_time: float
     """When the latest memory last made room for a newer one."""
     class_scores: FloatArray
-    """The sum over its detections. Objects that the user boxed all have the same."""
+    """The sum over its detections. For an object that the user boxed, it only says which are its kin."""
     colours: FloatArray = field(default_factory=lambda: np.zeros(1, np.float32))
     """A running mean of its colour histograms."""
     confidence: float = 1.0

@@ -51,9 +51,13 @@ class FrameEngine:
 
     def prompt(self, tracks: Sequence[ActiveTrack], boxes: FloatArray) -> list[Claim]:
         """Segment one of (n, 4) boxes for each track, with no regard to its memories."""
+        return list(map(_best, self.candidates(tracks, boxes)))
+
+    def candidates(self, tracks: Sequence[ActiveTrack], boxes: FloatArray) -> list[list[Claim]]:
+        """Return all the masks that each track's box may mean."""
         windows = self._encoder.windows([with_context(box, self.config.context) for box in boxes])
         return [
-            _best(Claim(track, window, logits, box, is_prompted=True) for logits in window.decode(box))
+            [Claim(track, window, logits, box, is_prompted=True) for logits in window.decode(box)]
             for track, window, box in zip(tracks, windows, boxes, strict=True)
         ]
 

@@ -167,10 +167,10 @@ class _WindowWork:
         return track
 
     def _false_positives(self) -> set[int]:
-        """Return the tracks that ended with one detection, but for sure ones that were gone by the next."""
-        return {
-            id for id, track in self._unconfirmed.items() if not (track.is_hidden and track.score >= SURE)
-        }
+        """Return the tracks that began here and ended with one detection, but for sure ones that left."""
+        arrivals = {track.id for tracks in self._arrivals.values() for track in tracks}
+        doubtful = {id for id, t in self._unconfirmed.items() if not (t.is_hidden and t.score >= SURE)}
+        return arrivals & doubtful
 
     def _observation(self, index: int, track: ActiveTrack) -> Observation:
         if index not in self._detections:
