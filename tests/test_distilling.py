@@ -131,7 +131,7 @@ def test_boxes_lead_to_a_model_of_a_class_that_no_detector_knows(video, budget, 
         (FRAMES, ["--classes", "unicorn"], "unknown class 'unicorn'"),
         (FRAMES, ["--classes", "dog"], "found no dog to learn from, only person"),
         ([scene()] * 48, [], "found no objects"),
-        (FRAMES[:6] + [scene()] * 42, [], "too briefly"),
+        (FRAMES[:9] + [scene()] * 39, [], "too briefly"),
         (FRAMES, ["--label-frames", 5], "at least 40"),
     ],
 )
