@@ -70,6 +70,10 @@ class TrackletFeatures:
         return int(self.tail[-1, Column.FRAME])
 
     @property
+    def unit_embedding(self) -> FloatArray:
+        return self.embedding / np.linalg.norm(self.embedding)
+
+    @property
     def seconds(self) -> float:
         """The time from its first frame to its last."""
         return float(self.tail[-1, Column.TIME] - self.head[0, Column.TIME])

@@ -82,7 +82,7 @@ class LinkScorer:
             [histogram_vector(features.detector_scores) for features in all_features]
         )
         self._appearances = np.array([appearance_vector(each, config.colour_weight) for each in all_features])
-        self._embeddings = np.array([_unit_embedding(features) for features in all_features])
+        self._embeddings = np.array([features.unit_embedding for features in all_features])
         self._has_colours = np.array([features.colours.any() for features in all_features])
         self._distractor_similarity = self._max_distractor_similarity()
 
@@ -180,10 +180,6 @@ def appearance_vector(
     tracklet of grey footage has no colours, and then it is their embeddings' alone.
     """
     if not features.colours.any():
-        return np.concatenate([features.colours.ravel(), _unit_embedding(features)], dtype=np.float32)
+        return np.concatenate([features.colours.ravel(), features.unit_embedding], dtype=np.float32)
     colours = colour_weight**0.5 * histogram_vector(features.colours)
-    return np.concatenate([colours, (1 - colour_weight) ** 0.5 * _unit_embedding(features)], dtype=np.float32)
-
-
-def _unit_embedding(features: TrackletFeatures) -> FloatArray:
-    return features.embedding / np.linalg.norm(features.embedding)
+    return np.concatenate([colours, (1 - colour_weight) ** 0.5 * features.unit_embedding], dtype=np.float32)

@@ -16,7 +16,7 @@ def link_by_appearance(tracklets: Mapping[int, TrackletFeatures], remember: floa
     """Put every tracklet into one chain. Any that ended up to `remember` seconds before may precede it."""
     chains = single_chains(tracklets)
     features = [chain.features for chain in chains]
-    embeddings = np.array([each.embedding / np.linalg.norm(each.embedding) for each in features])
+    embeddings = np.array([each.unit_embedding for each in features])
     starts = np.array([each.head[0, Column.TIME] for each in features])
     stops = np.array([each.tail[-1, Column.TIME] for each in features])
 

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from masklet.models.protocols import MaskCandidate
-from masklet.models.regions import input_shape_for, pack_strips, region_around, to_region_coordinates
+from masklet.models.regions import (
+    CELL_PIXELS,
+    input_shape_for,
+    pack_strips,
+    region_around,
+    to_region_coordinates,
+)
 from masklet.models.runtime.backends import Network, cached_metadata
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Graph, GraphSpec, Int8Layers
@@ -35,7 +41,6 @@ BOX_CORNERS = np.array([2, 3])
 
 _NO_POINT = np.array([-1]), np.zeros((1, 1, 2), np.float32)
 _DECODER_BATCH_SIZE = 32
-_CELL_PIXELS = 16
 _PROBE_SHAPE = 320, 256
 
 
@@ -76,7 +81,7 @@ class Sam2:
             tiles = [np.pad(tile, ((0, height - len(tile)), (0, 0), (0, 0)), "edge") for tile in tiles]
             features, left = self._graphs.encoder()(np.hstack(tiles)[None]), 0
             for i in strip:
-                rows, columns = (side // _CELL_PIXELS for side in shapes[i])
+                rows, columns = (side // CELL_PIXELS for side in shapes[i])
                 own = _cut(features, (left, 0, left := left + columns, rows))
                 embeddings[i] = Sam2Embedding(self._graphs, own, np.array(regions[i], float), image.shape[:2])
         return [embeddings[i] for i in range(len(regions))]

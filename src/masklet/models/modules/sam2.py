@@ -20,8 +20,7 @@ class Sam2Module(nn.Module):
 
     def __init__(self, folder: Path, has_memory: bool) -> None:
         super().__init__()
-        self.has_memory = has_memory
-        kind = transformers.Sam2VideoModel if self.has_memory else transformers.Sam2Model
+        kind = transformers.Sam2VideoModel if has_memory else transformers.Sam2Model
         self.normalize = Normalize(folder)
         self.model = load_pretrained(kind, folder, attn_implementation=ATTENTION)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from masklet.config import TrackingConfig
 from masklet.models import VideoEmbedding, VideoSegmenter
+from masklet.models.regions import CELL_PIXELS
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import box_around, box_centre, box_size
 from masklet.structures.frames import DecodedFrame
 
-_CELL_PIXELS = 16  # the stride of the features that memory attention sees
 _STEP_PIXELS = 32  # the sides of an encoded region are multiples of this
 _MIN_SIDE_PIXELS = 96
 _PADDING_PIXELS = 20  # added to a window's sides, since a small object needs more context for its size
@@ -38,7 +38,7 @@ class _Region:
 
     def covers(self, other: "_Region") -> bool:
         """Return whether another region lies in this one, give or take a cell."""
-        return bool((abs(self.joined(other).box - self.box) * other.scale <= _CELL_PIXELS).all())
+        return bool((abs(self.joined(other).box - self.box) * other.scale <= CELL_PIXELS).all())
 
 
 class FrameEncoder:
@@ -79,7 +79,7 @@ class FrameEncoder:
         return _Region(self._fitted(padded, scale), scale)
 
     def _cells(self, box: FloatArray, scale: float) -> float:
-        return float(np.minimum(box_size(box), self._frame_size).prod() * (scale / _CELL_PIXELS) ** 2)
+        return float(np.minimum(box_size(box), self._frame_size).prod() * (scale / CELL_PIXELS) ** 2)
 
     def _fitted(self, box: FloatArray, scale: float) -> FloatArray:
         """Round a box to a size that the encoder takes at a scale, and move it inside the frame."""
