@@ -24,7 +24,7 @@ def broadcast(listener: socket.socket, images: list[RgbImage], sent: list[float]
     """
     with listener.accept()[0] as peer, peer.makefile("wb", 0) as wire, av.open(wire, "w", "mpegts") as output:
         stream = output.add_stream("libx264", FPS, {"preset": "ultrafast", "tune": "zerolatency"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = images[0].shape[:2]
         packets = []
         for number, image in enumerate(images):
             frame = av.VideoFrame.from_ndarray(image, "rgb24")

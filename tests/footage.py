@@ -42,8 +42,8 @@ def encode(
         file.metadata.update(metadata or {})
         audio = sound and file.add_stream(sound, RATE, layout="mono")
         stream = file.add_stream(codec, 10, {"crf": "10"} | (options or {}))
-        stream.height, stream.width = images[0].shape[:2]
-        context = stream.codec_context
+        stream.cctx.height, stream.cctx.width = images[0].shape[:2]
+        context = stream.cctx
         context.pix_fmt, context.time_base, context.color_range = layout, _TICK, 1 + full_range
         if rotation or mirror:
             stream.set_display_rotation(rotation, hflip=mirror)
@@ -75,7 +75,7 @@ def plain(path, images, codec):
     """At a constant 25 frames a second, with B-frames, for containers that keep no time for each."""
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, 25, {"bf": "2", "g": "7", "b": "2M"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = images[0].shape[:2]
         for image in images:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         file.mux(stream.encode())
@@ -120,4 +120,4 @@ def heard(path):
         for frame in (part for whole in file.decode(audio=0) for part in resampler.resample(whole)):
             times += list(frame.time + np.flatnonzero(np.abs(frame.to_ndarray()[0]) > 0.25) / RATE)
         starts = np.array(times)[np.diff(times, prepend=-1) > 0.1].tolist()
-        return file.streams.audio[0].codec_context.codec.canonical_name, starts
+        return file.streams.audio[0].cctx.codec.canonical_name, starts

@@ -34,7 +34,7 @@ def test_a_cutout_has_the_objects_alone_and_an_alpha_channel(name, decoder):
     masklet.render(toys.run(encode("a.mp4", FRAMES, sound="aac", beeps=[1])), name, style="cutout")
     with av.open(name) as file:
         packet, context = next(file.demux(video=0)), av.CodecContext.create(decoder, "r")
-        context.codec_tag = file.streams.video[0].codec_tag if decoder == "prores" else context.codec_tag
+        context.codec_tag = file.streams.video[0].cctx.codec_tag if decoder == "prores" else context.codec_tag
         context.bits_per_coded_sample = 32
         rgba = [*context.decode(packet), *context.decode()][0].to_ndarray(format="rgba")
     assert (rgba[RED][..., 3].min() > 240, rgba[60:, :100].max() < 10) == (True, True)

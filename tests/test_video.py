@@ -29,7 +29,7 @@ def test_each_frame_keeps_its_time_and_its_colours(tmp_path):
 def test_written_video_is_what_browsers_play(tmp_path):
     path = save(tmp_path / "odd.mp4", [IMAGE[:49, :65]] * 3)
     with av.open(str(path)) as container:
-        codec = container.streams.video[0].codec_context
+        codec = container.streams.video[0].cctx
         assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("h264", "yuv420p", 50, 66)
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
 
@@ -55,6 +55,14 @@ def test_joined_clips_keep_the_first_size_and_a_rising_clock(tmp_path):
     frames = read(tmp_path / "both.ts")
     assert {frame.image.shape for frame in frames} == {IMAGE.shape}
     assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 10)
+
+
+def test_metadata_that_is_not_utf_8_is_no_obstacle(tmp_path):
+    path = encode(tmp_path / "a.mp4", [IMAGE] * 2)
+    clean = path.read_bytes()
+    assert b"Lavf" in clean
+    path.write_bytes(clean.replace(b"Lavf", b"caf\xe9"))
+    assert len(read(path)) == 2
 
 
 def test_a_name_is_never_a_protocol(tmp_path, monkeypatch):

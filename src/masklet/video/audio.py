@@ -36,8 +36,8 @@ class AudioMuxer:
         self._packets: Iterator[tuple[float, Any]] = iter(())
         self._stream: Any = None
         stream = source.streams.best("audio")
-        if isinstance(stream, av.AudioStream) and stream.codec_context and stream.rate:
-            self._is_copied = stream.codec_context.codec.canonical_name in _COPYABLE_CODECS[codec]
+        if isinstance(stream, av.AudioStream) and stream.cctx and stream.cctx.rate:
+            self._is_copied = stream.cctx.codec.canonical_name in _COPYABLE_CODECS[codec]
             if self._is_copied:
                 self._stream = output.add_stream_from_template(stream)
                 self._packets = _copy(source, stream, _AudioClock(audio))
@@ -106,7 +106,7 @@ def _jumps(path: Path) -> Iterator[float]:
 
 
 def _layout(stream: av.AudioStream) -> str:
-    return "mono" if stream.channels == 1 else "stereo"
+    return "mono" if stream.cctx.channels == 1 else "stereo"
 
 
 def _packets(source: InputContainer, stream: av.AudioStream) -> Iterator[Any]:

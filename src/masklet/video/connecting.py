@@ -103,8 +103,9 @@ def _open_address(address: str, timeout_seconds: float) -> InputContainer:
         is_playlist = error.errno == errno.EINVAL  # what a format off the whitelist gives
         if not (is_playlist and parts.scheme in ("http", "https")):
             raise
-    # A playlist that has not grown in this many reloads counts as broken off.
-    plain = {"protocol_whitelist": _PLAIN_PROTOCOLS, "m3u8_hold_counters": "10"}
+    # A playlist that has not grown in this many reloads counts as broken off. With persistent connections,
+    # FFmpeg 9.1 aborts the process when a segment can't be opened.
+    plain = {"protocol_whitelist": _PLAIN_PROTOCOLS, "m3u8_hold_counters": "10", "http_persistent": "0"}
     try:
         return _open(address, options | plain)
     except av.FFmpegError as error:
@@ -118,5 +119,4 @@ def _open(address: str, options: dict[str, str], format: str | None = None) -> I
         format=format,
         options=dict(decoding.SIZE_LIMIT_OPTIONS),
         container_options={"analyzeduration": "500000", **options},
-        metadata_errors="replace",
     )

@@ -44,10 +44,10 @@ def video_stream(container: InputContainer, source: object) -> av.VideoStream:
     """Return the first video stream that is not cover art. `source` is what messages call the container."""
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     # FFmpeg offers any text file as a video of its text.
-    if not streams or container.format.name == "tty" or not streams[0].codec_context:
+    if not streams or container.format.name == "tty" or not streams[0].cctx:
         raise MaskletError(f"{source} holds no video")
-    check_frame_size(streams[0].height, streams[0].width, source)
-    streams[0].codec_context.options = dict(SIZE_LIMIT_OPTIONS)
+    check_frame_size(streams[0].cctx.height, streams[0].cctx.width, source)
+    streams[0].cctx.options = dict(SIZE_LIMIT_OPTIONS)
     return streams[0]
 
 
@@ -56,10 +56,10 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]
 
     FFmpeg itself reports no error for a file that is truncated between two packets.
     """
-    streams = [stream]
+    streams: list[Any] = [stream]
     stated_seconds = reached_seconds = 0.0
     if "matroska" in container.format.name:  # it states only the longest stream's duration
-        streams = list(container.streams)  # type: ignore[arg-type]
+        streams = list(container.streams)
         stated_seconds = (container.duration or 0) / av.time_base
     elif "mp4" in container.format.name:
         stated_seconds = float((stream.duration or 0) * (stream.time_base or 0))
@@ -67,7 +67,7 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]
         if packet.pts is not None and packet.time_base:
             packet_end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
             reached_seconds = max(reached_seconds, packet_end)
-        if packet.stream.index == stream.index:
+        if packet.stream_index == stream.index:
             yield packet
     if reached_seconds < stated_seconds - _DURATION_TOLERANCE_SECONDS:
         raise av.FFmpegError(0, "it ends early")
@@ -140,5 +140,7 @@ def lazy_frames(
         position = f"after {lazy_frame.number + 1} frames, at {lazy_frame.time:.2f} s"
         raise DamagedVideoError(f"{source} is damaged: decoding stopped {position}") from errors[0]
     if not lazy_frame:
-        hint = "" if stream.width else f", or they are above the limit of {MAX_PIXELS // 10**6} megapixels"
+        hint = (
+            "" if stream.cctx.width else f", or they are above the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
         raise MaskletError(f"{source} holds no frames that can be decoded{hint}")

@@ -17,12 +17,7 @@ def open_file(path: Path) -> InputContainer:
     # Timestamps that FFmpeg generates would be in decoding order, as for H.264 in AVI.
     local = {"protocol_whitelist": "file", "fflags": "-genpts"}
     try:
-        return av.open(
-            f"file:{path}",
-            options=dict(decoding.SIZE_LIMIT_OPTIONS),
-            container_options=local,
-            metadata_errors="replace",
-        )
+        return av.open(f"file:{path}", options=dict(decoding.SIZE_LIMIT_OPTIONS), container_options=local)
     except av.FFmpegError as error:
         raise MaskletError(f"cannot read {path} as a video: {error.strerror}") from error
 

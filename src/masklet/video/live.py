@@ -206,7 +206,7 @@ class _Receiver:
         lazy_frames = decoding.lazy_frames(container, self._source.display_name, lossy=True)
         if self._format == "hls":  # it starts some segments back
             lazy_frames = dropwhile(lambda frame: frame.pts_seconds in self._timestamps, lazy_frames)
-        if container.format.flags & Flags.no_timestamps.value:  # type: ignore[operator]
+        if container.format.flags & Flags.no_timestamps.value:
             lazy_frames = _timed_by_arrival(lazy_frames)
         else:
             lazy_frames = _paced(lazy_frames)
@@ -220,7 +220,7 @@ class _Receiver:
                     gap = self._timeline.resume(lazy_frame)
                     log.warning("Reconnected to %s, after a gap of %.1f s", self._source.display_name, gap)
             self._timestamps.append(lazy_frame.pts_seconds)
-            self._buffer.put_live(self._timeline.place(lazy_frame), stream.width * stream.height)
+            self._buffer.put_live(self._timeline.place(lazy_frame), stream.cctx.width * stream.cctx.height)
         return True
 
 

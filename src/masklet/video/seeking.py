@@ -126,7 +126,7 @@ def _seekable_timestamps(timestamps: Sequence[float | None], source: Path) -> ND
     if np.isnan(known).any() or (np.diff(known) < 0).any():
         return None
     with files.open_file(source) as container, suppress(av.FFmpegError):
-        if container.format.flags & Flags.ts_discont.value:  # type: ignore[operator]
+        if container.format.flags & Flags.ts_discont.value:
             packets = container.demux(decoding.video_stream(container, source))
             if any(b <= a for a, b in pairwise(packet.dts for packet in packets if packet.dts is not None)):
                 return None
