@@ -97,7 +97,8 @@ from masklet.models.runtime.backends import Network
 from masklet.models.runtime.graphs import GraphSpec
 sys.path.append(os.getcwd())
 from tests.toy_graphs import Stalled
-Network(Checkpoint(sys.argv[1], "model"), Stalled, "cpu").load_graph(GraphSpec("stall"), [numpy.zeros(1)])
+spec = GraphSpec("stall", allows_int8=False)
+Network(Checkpoint(sys.argv[1], "model"), Stalled, "cpu").load_graph(spec, [numpy.zeros(1)])
 """
     pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parent.parent) as run:

@@ -228,7 +228,7 @@ def test_a_window_is_cut_from_the_features_of_its_region(sam2, on_torch):
     (whole,) = Sam2(sam2).encode_regions(IMAGE, [(0, 0, 192, 96)], [(96, 192)])
     window = whole.window(np.array([35.0, 14, 95, 80]))
     assert window.region.tolist() == [32, 16, 96, 80]
-    assert np.array_equal(window.features[2], whole.features[2][..., 4:20, 8:24])
+    assert np.array_equal(window.features[2], whole.features[2][1:5, 2:6])
     assert whole.window(np.array([170.0, -20, 230, 40])).region.tolist() == [128, 0, 192, 64]
 
 
@@ -243,31 +243,6 @@ def test_threads_that_share_a_sam2_get_what_one_thread_does(sam2, on_torch):
     with ThreadPoolExecutor(4) as pool:
         for ours, theirs in zip(pool.map(logits_of, embeddings * 8), expected * 8, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
-
-
-def test_a_patched_method_that_is_gone_fails_loudly(sam2, on_torch, monkeypatch):
-    from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoMaskDecoder
-
-    monkeypatch.delattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability")
-    with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
-        Sam2(sam2, 128).encode(IMAGE, BOX[None]).decode(BOX)
-
-
-def test_a_patch_of_the_decoder_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch):
-    from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoMaskDecoder
-
-    unchanging = property(lambda _: lambda masks, ious: (masks[:, :, :1], ious[:, :, :1]), lambda *_: None)
-    monkeypatch.setattr(Sam2VideoMaskDecoder, "_dynamic_multimask_via_stability", unchanging)
-    with pytest.raises(MaskletError, match="no longer uses _dynamic_multimask_via_stability"):
-        Sam2(sam2, 128).encode(IMAGE, BOX[None]).decode(BOX)
-
-
-def test_a_patch_of_the_encoder_that_is_ignored_fails_loudly(sam2, on_torch, monkeypatch):
-    from transformers.models.sam2.modeling_sam2 import Sam2HieraDetModel
-
-    monkeypatch.setattr(Sam2HieraDetModel, "forward", lambda self, pixels: pixels)
-    with pytest.raises(MaskletError, match="no longer uses _get_pos_embed"):
-        Sam2(sam2, 128).encode(IMAGE, BOX[None])
 
 
 def test_a_run_frees_its_networks_without_the_cycle_collector(rt_detr, sam2, on_torch):

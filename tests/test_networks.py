@@ -6,6 +6,8 @@ import sys
 import numpy as np
 import pytest
 import skimage.data
+import torch
+import transformers
 
 import masklet
 from masklet.models import (
@@ -20,6 +22,7 @@ from masklet.models import (
     sam2,
 )
 from masklet.models.protocols import detect
+from masklet.models.regions import STEPS_PER_CELL
 from masklet.models.runtime import cache, precision
 from masklet.models.runtime.backends import Network
 from masklet.settings import DEFAULT_CHECKPOINTS, DEFAULT_SEGMENTER
@@ -66,11 +69,19 @@ def checked_in_f32(on_both_backends, monkeypatch):
 
 
 @pytest.fixture
-def sam2_on_torch(monkeypatch):
-    """Runs any graph of the default segmenter through PyTorch."""
-    monkeypatch.setenv("MASKLET_BACKEND", "torch")
-    network = default_network("segmenter", sam2.load_module)
-    return lambda spec, *inputs: network.load_graph(spec, inputs)(*inputs)
+def sam():
+    """The default segmenter's PyTorch module."""
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield sam2.load_module(Checkpoint(DEFAULT_SEGMENTER, "segmenter").folder).eval()
+
+
+def by_cell(maps, cells):
+    """Turns square (1, channels, side, side) maps into (cells, cells, ...), with each cell in Z-order."""
+    x = maps[0].permute(1, 2, 0)
+    while len(x) > cells:
+        x = x.reshape(len(x) // 2, 2, len(x) // 2, -1).transpose(1, 2).flatten(2)
+    return x
 
 
 @pytest.mark.parametrize(
@@ -102,19 +113,42 @@ def test_the_segmenters_compiled_graphs_in_f32_equal_pytorch_at_any_size(on_both
         np.testing.assert_allclose(ours, theirs, atol=2e-2)
 
 
-def test_our_segmenter_at_its_native_size_is_the_stock_one(sam2_on_torch):
-    import torch
-    from transformers import Sam2Model, Sam2Processor
+def test_our_encoder_is_the_stock_one_where_the_windows_fit(sam, monkeypatch):
+    backbone, decoder = sam.model.vision_encoder.backbone, sam.model.mask_decoder
+    native = backbone._get_pos_embed((256, 256))
+    image = torch.tensor(ASTRONAUT[None])
+    monkeypatch.setattr(backbone, "_get_pos_embed", lambda _: native[:, 72:184, 72:184])
+    fine, middle, coarse = sam.model.vision_encoder(sam.normalize(image)).fpn_hidden_states
+    stock = (
+        coarse + sam.model.no_memory_embedding.view(-1, 1, 1),
+        decoder.conv_s1(middle),
+        decoder.conv_s0(fine),
+    )
+    for ours, theirs in zip(sam.encode(image), stock, strict=True):
+        np.testing.assert_allclose(ours, by_cell(theirs, 28), atol=1e-3)
 
-    image, box = resize(ASTRONAUT, 1024, 1024), np.array([[40, 32, 730, 1023]], np.float32)
-    processor = Sam2Processor.from_pretrained(DEFAULT_SEGMENTER)
-    inputs = processor(images=image, input_boxes=[box.tolist()], return_tensors="pt")
-    with torch.no_grad():
-        stock = Sam2Model.from_pretrained(DEFAULT_SEGMENTER)(**inputs, multimask_output=True)
-    features = sam2_on_torch(sam2.ENCODE, image[None])
-    logits, ious, _ = sam2_on_torch(sam2.DECODE, *features, sam2.BOX_CORNERS, box.reshape(1, 2, 2) / 1024)
+
+def test_our_decoder_at_its_native_size_is_the_stock_one_and_the_encoder_nearly(sam):
+    image, box = resize(ASTRONAUT, 1024, 1024), torch.tensor([[[40.0, 32, 730, 1023]]])
+    stock_model = transformers.Sam2Model.from_pretrained(DEFAULT_SEGMENTER)
+    features = stock_model.get_image_embeddings(sam.normalize(torch.tensor(image[None])))
+    stock = stock_model(image_embeddings=features, input_boxes=box, multimask_output=True)
+    prompt = torch.tensor(sam2.BOX_CORNERS), box.reshape(1, 2, 2) / 1024
+    logits, ious, _ = sam.decode(*(by_cell(maps, 64) for maps in features[::-1]), *prompt)
     np.testing.assert_allclose(logits[0, 1:], stock.pred_masks[0, 0], atol=1e-2)
     np.testing.assert_allclose(ious[0, 1:], stock.iou_scores[0, 0], atol=1e-3)
+    own_logits, _, _ = sam.decode(*sam.encode(torch.tensor(image[None])), *prompt)
+    assert Mask.from_array(own_logits[0, 0] > 0).iou(Mask.from_array(logits[0, 0] > 0)) > 0.95
+
+
+def test_our_memory_encoder_is_the_stock_one(sam):
+    from masklet.models.modules.memory_encoder import encode_memory
+
+    features, logits = torch.randn(1, 256, 6, 6), 5 * torch.randn(1, 1, 24, 24)
+    mask = 20 * torch.nn.functional.interpolate(logits, scale_factor=4, mode="bilinear").sigmoid() - 10
+    stock, _ = sam.model.memory_encoder(features, mask)
+    ours = encode_memory(sam.model, by_cell(features, 6), logits[0, 0])
+    np.testing.assert_allclose(ours, by_cell(stock, 6).flatten(0, 1), atol=1e-3)
 
 
 def test_in_this_processors_precision_the_networks_agree_with_pytorch(on_both_backends):
@@ -168,13 +202,11 @@ print(len(masklet.run(sys.argv[1], device="cpu")) > 0, {"torch", "transformers",
     assert done.stdout == "True set()\n"
 
 
-def test_our_memory_attention_on_its_native_grid_is_the_stock_one():
-    import torch
+def test_our_memory_attention_on_its_native_grid_is_the_stock_one(sam):
+    from masklet.models.modules.layers import cell_coordinates
+    from masklet.models.modules.memory_attention import attend_to_memory
 
-    from masklet.models.modules.memory_attention import attend_to_memory, cell_coordinates
-
-    model = sam2.load_module(Checkpoint(DEFAULT_SEGMENTER, "segmenter").folder).eval().model
-    torch.manual_seed(0)
+    model = sam.model
     features, memories = torch.randn(1, 256, 64, 64), torch.randn(2, 64, 64, 64)
 
     def tokens(maps):
@@ -193,9 +225,10 @@ def test_our_memory_attention_on_its_native_grid_is_the_stock_one():
                 tokens(model.memory_encoder.position_encoding(*like)) + times
             ).flatten(0, 1)[:, None],
         )
-        cells, ranks = cell_coordinates(features).flatten(0, 1), torch.arange(2).repeat_interleave(64 * 64)
-        ours = attend_to_memory(model, features, tokens(memories), cells.repeat(2, 1), ranks)
-    np.testing.assert_allclose(tokens(ours), stock[0, 0], atol=1e-3)
+        cells = STEPS_PER_CELL * (cell_coordinates(by_cell(features, 64)) - 32)
+        ranks = torch.arange(2).repeat_interleave(64 * 64)
+        ours = attend_to_memory(model, tokens(features), cells, tokens(memories), cells.repeat(2, 1), ranks)
+    np.testing.assert_allclose(ours, stock[0, 0], atol=1e-3)
 
 
 def test_a_box_is_followed_both_ways_alike_by_both_backends(on_both_backends):

@@ -14,17 +14,17 @@ import safetensors.numpy
 import torch
 
 from masklet.models import Checkpoint, detector, reid, sam2
-from masklet.models.runtime import cache, export, precision, torch_backend
+from masklet.models.runtime import cache, precision, torch_backend, worker
 from masklet.models.runtime.backends import Network
-from masklet.models.runtime.graphs import GraphSpec, Int8Layers
+from masklet.models.runtime.graphs import GraphSpec
 from masklet.training.engine import trainer
 from tests.toy_graphs import Sound, Spoiled
 
 PROBE = precision.probe_images(32, 32)
 OTHER = precision.probe_images(32, 32, "cat")
-SOUND = GraphSpec("sound", int8_layers=Int8Layers.CONVOLUTIONS)
+SOUND = GraphSpec("sound")
 SPOILED = replace(SOUND, name="spoiled")
-RECALL = replace(sam2.ATTEND, forward=SOUND.forward, free_axes=())
+RECALL = replace(sam2.ATTEND, forward=SOUND.forward, free_axes=(), measured_backbone=None)
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def checkpoint(tmp_path, monkeypatch):
     """Its graphs are compiled in this process, which saves importing PyTorch for each."""
     monkeypatch.setenv("MASKLET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MASKLET_BACKEND", "openvino")
-    monkeypatch.setattr(export, "_run_child", export.GraphTask.write)
+    monkeypatch.setattr(worker, "call", lambda function, *arguments: function(*arguments))
     safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
     return Checkpoint(str(tmp_path), "model")
 
@@ -66,9 +66,11 @@ def test_a_graph_that_int8_spoils_stays_in_f32(error_in, caplog):
     assert "in int8, so it runs in f32" in caplog.text
 
 
-def test_int8_is_kept_to_the_backbone_whose_accuracy_is_known(checkpoint, error_in):
-    other, own = (replace(SOUND, int8_backbone=name) for name in ("some/other", checkpoint.name))
-    assert error_in("int8", spec=other) < 1e-4 < error_in("int8", spec=own)
+def test_a_backbone_whose_accuracy_is_unknown_has_a_stricter_check(checkpoint, error_in, monkeypatch):
+    other, own = (replace(SOUND, measured_backbone=name) for name in ("some/other", checkpoint.name))
+    assert error_in("int8", spec=replace(other, name="lenient")) > 1e-4
+    monkeypatch.setattr(precision, "_UNMEASURED_INT8_TOLERANCE", 1e-4)
+    assert error_in("int8", spec=other) < 1e-4 < error_in("int8", spec=replace(own, name="own"))
 
 
 @pytest.mark.skipif(not precision.cpu_has_bf16(), reason="the processor has no bf16")

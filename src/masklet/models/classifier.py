@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from masklet.models.crops import box_crop
 from masklet.models.runtime.backends import Network
 from masklet.models.runtime.checkpoints import Checkpoint
-from masklet.models.runtime.graphs import GraphSpec, Int8Layers
+from masklet.models.runtime.graphs import GraphSpec
 from masklet.models.runtime.precision import probe_images
 from masklet.settings import DEFAULT_CLASSIFIER
 from masklet.structures.arrays import FloatArray
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from masklet.models.modules.classifier import ClassifierModule
 
 CROP_PIXELS = 224
-CLASSIFY = GraphSpec("classify", int8_layers=Int8Layers.CONVOLUTIONS, int8_backbone=DEFAULT_CLASSIFIER)
+CLASSIFY = GraphSpec("classify", measured_backbone=DEFAULT_CLASSIFIER)
 
 
 class ImageNetClassifier:

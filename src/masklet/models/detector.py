@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from masklet.models.runtime.backends import Network, cached_metadata
 from masklet.models.runtime.checkpoints import Checkpoint
-from masklet.models.runtime.graphs import GraphSpec, Int8Layers
+from masklet.models.runtime.graphs import GraphSpec
 from masklet.models.runtime.precision import probe_images
 from masklet.settings import DEFAULT_DETECTOR
 from masklet.structures.arrays import FloatArray
@@ -35,6 +36,7 @@ _SOFTMAX_THRESHOLDS = _Thresholds(tiny=0.9, other=0.7)
 _SIGMOID_THRESHOLDS = _Thresholds(tiny=0.5, other=0.4)
 _TINY_PIXELS = 32  # the longer side of a tiny box, as the network sees it
 _GPU_BATCH_SIZE = 8
+_TRACED_SHAPE = 384, 448
 _COMPARED_QUERIES = 5
 # The architectures that compute their position embeddings and anchors for any input size.
 _RESIZABLE = (
@@ -77,6 +79,7 @@ class TransformersDetector:
         card = DetectorCard.of(checkpoint)
         self._network = Network(checkpoint, load_module, device)
         self._fixed_shape = _rescaled_shape(card, size) if rescale else card.fixed_shape
+        self._takes_any_size = card.architecture == "detr"
         self._thresholds = _SOFTMAX_THRESHOLDS if card.softmax else _SIGMOID_THRESHOLDS
         self.size = (
             min(self._fixed_shape) if self._fixed_shape == card.fixed_shape and self._fixed_shape else size
@@ -96,7 +99,8 @@ class TransformersDetector:
         """Detect the objects in each of some images of one size."""
         height, width = images[0].shape[:2]
         shape = self.input_shape(height, width)
-        graph = self._network.graph(DETECT, shape, lambda: [probe_images(*shape)])
+        spec, traced = (DETECT_AT_ANY_SIZE, _TRACED_SHAPE) if self._takes_any_size else (DETECT, shape)
+        graph = self._network.graph(spec, traced, lambda: [probe_images(*traced)])
         outputs = graph(np.stack([resize(image, *shape) for image in images]))
         return [self._decode(output, height, width) for output in zip(*outputs, strict=True)]
 
@@ -165,5 +169,10 @@ def _match_queries(
 
 
 DETECT = GraphSpec(
-    "detect", int8_layers=Int8Layers.CONVOLUTIONS, int8_backbone=DEFAULT_DETECTOR, align=_match_queries
+    "detect",
+    float_layers=("decoder", "predictor", "classifier", "embed"),  # few queries, and they double the error
+    measured_backbone=DEFAULT_DETECTOR,
+    align=_match_queries,
 )
+DETECT_AT_ANY_SIZE = replace(DETECT, free_axes=[(1, 2)])
+"""For DETR, whose traced graph is known to hold no size. Other architectures are compiled for each."""

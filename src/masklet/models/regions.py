@@ -10,6 +10,9 @@ from masklet.structures.boxes import Box
 CELL_PIXELS = 16
 """The stride of the coarse features, which memory attention sees."""
 
+STEPS_PER_CELL = 8
+"""How finely a memory is lined up with a window."""
+
 _CALL_PIXELS = 128**2  # a call of the encoder costs as much as this many pixels more
 _MAX_STRIP_PIXELS = 400**2  # beyond this, global attention costs more than a call
 _GRID_STEPS = 16  # a region's edges lie on this many steps across the image, so that it holds still

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from masklet.models.modules.reid import ReidModule
 
 CROP_PIXELS = 112
-EMBED = GraphSpec("embed")
+EMBED = GraphSpec("embed", measured_backbone=DEFAULT_REID)
 
 
 class ReidEmbedder:

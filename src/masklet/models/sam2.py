@@ -5,8 +5,9 @@ It stands in for the 2019 winner's Box2Seg, and its video memory is the core of 
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,16 @@ import numpy as np
 from masklet.models.protocols import MaskCandidate
 from masklet.models.regions import (
     CELL_PIXELS,
+    STEPS_PER_CELL,
     input_shape_for,
     pack_strips,
     region_around,
     to_region_coordinates,
 )
 from masklet.models.runtime.backends import Network, cached_metadata
+from masklet.models.runtime.calibration import calibration_images
 from masklet.models.runtime.checkpoints import Checkpoint
-from masklet.models.runtime.graphs import Graph, GraphSpec, Int8Layers
+from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
 from masklet.models.runtime.precision import PROBE_BOX, probe_images
 from masklet.settings import DEFAULT_SEGMENTER
 from masklet.structures.arrays import FloatArray
@@ -41,7 +44,7 @@ BOX_CORNERS = np.array([2, 3])
 
 _NO_POINT = np.array([-1]), np.zeros((1, 1, 2), np.float32)
 _DECODER_BATCH_SIZE = 32
-_PROBE_SHAPE = 320, 256
+_PROBE_SHAPE = 288, 256
 
 
 class Sam2:
@@ -56,11 +59,11 @@ class Sam2:
     def __init__(self, name: PathLike = DEFAULT_SEGMENTER, size: int = 448, device: str = "cpu") -> None:
         checkpoint = Checkpoint(os.fspath(name), "segmenter")
         checkpoint.fetch()
-        self._graphs = _Graphs(Network(checkpoint, load_module, device))
         self._size = size
         self.identity = f"{checkpoint.identity} at {size}"
         self.has_memory: bool = cached_metadata(checkpoint, describe)["has_memory"]
         """Whether the checkpoint has its video memory. One that was saved for images alone has not."""
+        self._graphs = _Graphs(Network(checkpoint, load_module, device), self.has_memory)
 
     def encode(self, image: RgbImage, boxes: FloatArray) -> "Sam2Embedding":
         """Encode the part of an image around (n, 4) boxes, so that small objects get more pixels."""
@@ -123,9 +126,8 @@ class Sam2Embedding:
 
     def memorize(self, mask: MaskLogits) -> FloatArray:
         """Encode one of this window's masks as a memory."""
-        ((tokens,),) = self.graphs.memory_encoder()(self.features[0], mask.logits[None])
-        rows, columns = np.divmod(np.arange(len(tokens)), self._grid[0])
-        offsets = np.column_stack([columns, rows]) - self._in_cells(box_centre(mask.box))
+        (tokens,) = self.graphs.memory_encoder()(self.features[0], mask.logits)
+        offsets = self._cells - self._in_cells(box_centre(mask.box))
         return np.hstack([tokens, offsets]).astype(np.float16)
 
     def attend(self, memories: Sequence[FloatArray], centre: FloatArray) -> "Sam2Embedding":
@@ -137,7 +139,11 @@ class Sam2Embedding:
         """Return the arguments of `Sam2Module.attend`."""
         tokens, offsets = np.hsplit(np.vstack(memories, dtype=np.float32), [-2])
         ranks = np.repeat(range(len(memories)), list(map(len, memories)))
-        return [tokens, offsets + self._in_cells(centre).astype(np.float32), ranks, self.features[0]]
+        cells, places = (
+            np.rint(STEPS_PER_CELL * (each - self._grid / 2)).astype(np.int32)
+            for each in (self._cells, offsets + self._in_cells(centre))
+        )
+        return [self.features[0], cells, np.ascontiguousarray(tokens), places, ranks]
 
     def _prompt(self, boxes: FloatArray) -> list[list[MaskLogits]]:
         points = to_region_coordinates(boxes, self.region).reshape(-1, 2, 2)
@@ -157,7 +163,12 @@ class Sam2Embedding:
     @property
     def _grid(self) -> Any:
         """The columns and the rows of the coarse features."""
-        return np.array(self.features[0].shape[:1:-1])
+        return np.array(self.features[0].shape[1::-1])
+
+    @property
+    def _cells(self) -> Any:
+        """The column and the row of each."""
+        return np.indices(self.features[0].shape[:2]).reshape(2, -1).T[:, ::-1]
 
     @property
     def _cell_size(self) -> FloatArray:
@@ -170,43 +181,69 @@ class Sam2Embedding:
 class _Graphs:
     """SAM 2's graphs, each of which is loaded when it is first needed.
 
-    A graph's example inputs are what the graphs before it make of the probe image.
+    A graph is checked and calibrated on what the graphs before it make of the images that the encoder is.
     """
 
-    def __init__(self, network: "Network[Sam2Module]") -> None:
+    def __init__(self, network: "Network[Sam2Module]", has_memory: bool) -> None:
         self._network = network
+        self._has_memory = has_memory
 
     def encoder(self) -> Graph:
         return self._network.graph(ENCODE, None, lambda: [probe_images(*_PROBE_SHAPE)])
 
     def decoder(self) -> Graph:
-        points = PROBE_BOX.reshape(1, 2, 2)
-        return self._network.graph(DECODE, None, lambda: [*self._probe().features, BOX_CORNERS, points])
+        def inputs(sample: Sam2Embedding) -> Arrays:
+            return [*sample.features, BOX_CORNERS, PROBE_BOX.reshape(1, 2, 2)]
+
+        def calibration() -> Iterator[Arrays]:
+            for sample in self._samples():
+                yield inputs(sample)
+                if self._has_memory:
+                    (conditioned,) = self.memory_attention()(*_attention_inputs(sample))
+                    yield [conditioned, *sample.features[1:], *_NO_POINT]
+
+        return self._network.graph(DECODE, None, lambda: inputs(self._probe), calibration())
 
     def memory_encoder(self) -> Graph:
-        def examples() -> list[Any]:
-            probe = self._probe()
-            return [probe.features[0], probe.decode(PROBE_BOX[0])[0].logits[None]]
-
-        return self._network.graph(MEMORIZE, None, examples)
+        return self._load(MEMORIZE, lambda sample: [sample.features[0], _disc(sample).logits])
 
     def memory_attention(self) -> Graph:
-        def examples() -> list[Any]:
-            probe = self._probe()
-            memories = [probe.memorize(mask) for mask in probe.decode(PROBE_BOX[0])[:3]]
-            return probe.attention_inputs(memories, box_centre(PROBE_BOX[0]))
+        return self._load(ATTEND, _attention_inputs)
 
-        return self._network.graph(ATTEND, None, examples)
+    def _load(self, spec: GraphSpec, inputs: Callable[[Sam2Embedding], Arrays]) -> Graph:
+        return self._network.graph(spec, None, lambda: inputs(self._probe), map(inputs, self._samples()))
 
+    @property
     def _probe(self) -> Sam2Embedding:
-        features = self.encoder()(probe_images(*_PROBE_SHAPE))
+        return self._embedding(self._probe_features)
+
+    @cached_property
+    def _probe_features(self) -> Sequence[Any]:
+        return self.encoder()(probe_images(*_PROBE_SHAPE))
+
+    def _samples(self) -> Iterator[Sam2Embedding]:
+        for (image,) in calibration_images((1, *_PROBE_SHAPE, 3)):
+            yield (sample := self._embedding(self.encoder()(image)))
+            yield sample.window(PROBE_BOX[0])
+
+    def _embedding(self, features: Sequence[Any]) -> Sam2Embedding:
         return Sam2Embedding(self, features, np.array([0.0, 0, 1, 1]), _PROBE_SHAPE)
+
+
+def _disc(sample: Sam2Embedding) -> MaskLogits:
+    """Return an ellipse in the middle of some features, to stand for a mask."""
+    y, x = (np.linspace(-1, 1, 4 * side, dtype=np.float32) for side in sample.features[0].shape[:2])
+    return MaskLogits((20 - 30 * np.hypot(x, y[:, None])).clip(-10, 10), sample.region, 1)
+
+
+def _attention_inputs(sample: Sam2Embedding) -> Arrays:
+    return sample.attention_inputs([sample.memorize(_disc(sample))] * 3, box_centre(sample.region))
 
 
 def _cut(features: Sequence[Any], cells: Box) -> list[Any]:
     """Return the same part of the features at each stride, given in cells of the coarsest."""
     x0, y0, x1, y1 = cells
-    return [maps[..., y0 * k : y1 * k, x0 * k : x1 * k] for maps, k in zip(features, (1, 2, 4), strict=True)]
+    return [maps[y0:y1, x0:x1] for maps in features]
 
 
 def describe(folder: Path) -> dict[str, Any]:
@@ -237,12 +274,18 @@ def _attend(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
     return sam.attend(*inputs)
 
 
-_MAP_AXES = 2, 3
-_INT8: dict[str, Any] = {"int8_layers": Int8Layers.LINEAR, "int8_backbone": DEFAULT_SEGMENTER}
-ENCODE = GraphSpec("encode", _encode, free_axes=[(1, 2)], keep_on_device=True, **_INT8)
-DECODE = GraphSpec("decode", _decode, free_axes=[*3 * [_MAP_AXES], (0,), (1,)])
-MEMORIZE = GraphSpec("memorize", _memorize, free_axes=[_MAP_AXES, (1, 2)])
-# In bf16, the memory attention loses objects in plain view, and each frame's error feeds the next.
-ATTEND = GraphSpec(
-    "attend", _attend, free_axes=[*3 * [(0,)], _MAP_AXES], allows_half=False, keep_on_device=True, **_INT8
+_MAP_AXES = 0, 1
+_spec = partial(GraphSpec, measured_backbone=DEFAULT_SEGMENTER)
+ENCODE = _spec("encode", _encode, free_axes=[(1, 2)], keep_on_device=True)
+DECODE = _spec(
+    "decode", _decode, free_axes=[*3 * [_MAP_AXES], (0,), (1,)], float_layers=["_head", "hypernet"]
+)
+MEMORIZE = _spec("memorize", _memorize, free_axes=2 * [_MAP_AXES], is_batched=False)
+ATTEND = _spec(
+    "attend",
+    _attend,
+    allows_half=False,  # bf16 has lost objects in plain view, and each frame's error feeds the next
+    free_axes=[_MAP_AXES, *4 * [(0,)]],
+    is_batched=False,
+    keep_on_device=True,
 )

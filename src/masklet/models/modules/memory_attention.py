@@ -12,52 +12,54 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-NATIVE_CELLS = 64
-"""The side of the grid of coarse features that SAM 2 was trained on."""
+from masklet.models.modules.hiera import NATIVE_CELLS
+from masklet.models.modules.layers import composed
+from masklet.models.regions import STEPS_PER_CELL
 
 _Rotation = tuple[Tensor, Tensor]
 """The cosines and sines by which tokens are rotated, each of shape (tokens, channels / 2)."""
 
 _INPUT_POSITION_WEIGHT = 0.1
 _SINE_TEMPERATURE = 10_000
-
-
-def cell_coordinates(features: Tensor) -> Tensor:
-    """Return the x and y of each cell of (1, channels, height, width) features: (height, width, 2)."""
-    height, width = features.shape[2:]
-    x = torch.arange(width, device=features.device)[None].expand(height, width)
-    y = torch.arange(height, device=features.device)[:, None].expand(height, width)
-    return torch.stack([x, y], -1).float()
+_REACH_STEPS = 2 * NATIVE_CELLS * STEPS_PER_CELL  # from the middle of a window, in the tables of positions
 
 
 def attend_to_memory(
-    model: Any, features: Tensor, tokens: Tensor, coordinates: Tensor, ranks: Tensor
+    model: Any, features: Tensor, cells: Tensor, tokens: Tensor, places: Tensor, ranks: Tensor
 ) -> Tensor:
-    """Condition (1, channels, height, width) features on the memories of one object.
+    """Condition a window's features on the memories of one object.
+
+    Places are whole numbers of steps, x and y, from the middle of the window. Their encodings are looked up,
+    which is quicker than computing them, and as exact in half precision.
 
     Args:
         model: A `Sam2VideoModel`.
-        features: The window's features at stride 16.
+        features: (cells, channels): the window's features at stride 16.
+        cells: (cells, 2): the place of each.
         tokens: (n, 64): the tokens of all the memories.
-        coordinates: (n, 2): each token's x and y, in cells of this window.
+        places: (n, 2): the place of each.
         ranks: (n,): which memory each token is of. 0 is the prompted frame's, and 1 the latest.
     """
-    attention, (height, width) = model.memory_attention, features.shape[2:]
-    cells = cell_coordinates(features).flatten(0, 1)
-    x = features[0].flatten(1).T
-    x = x + _INPUT_POSITION_WEIGHT * _sine_positions(cells, height, width, model.hidden_dim)
+    attention = model.memory_attention
+    in_cells = torch.arange(-_REACH_STEPS, _REACH_STEPS + 1, device=tokens.device)[:, None] / STEPS_PER_CELL
+    angles = in_cells * attention.rotary_emb.inv_freq
+    cells, places = (each.clamp(-_REACH_STEPS, _REACH_STEPS) + _REACH_STEPS for each in (cells, places))
+    rotation, key_rotation = (
+        (_look_up(angles.cos(), at), _look_up(angles.sin(), at)) for at in (cells, places)
+    )
 
+    x = features + _look_up(
+        _INPUT_POSITION_WEIGHT * _sine_positions(in_cells, model.hidden_dim), cells.flip(1)
+    )
     times = model.memory_temporal_positional_encoding[:, 0, 0].roll(1, 0)  # the prompted frame's is last
-    keys = tokens + _sine_positions(coordinates, height, width, model.mem_dim) + times[ranks]
-    rotation, key_rotation = _rotation(model, cells), _rotation(model, coordinates)
-
+    keys = tokens + _look_up(_sine_positions(in_cells, model.mem_dim), places.flip(1)) + times[ranks]
     for layer in attention.layers:
         normed = layer.layer_norm1(x)
         x = x + _rotary_attention(layer.self_attn, normed, normed, normed, rotation, rotation)
         normed = layer.layer_norm2(x)
         x = x + _rotary_attention(layer.cross_attn_image, normed, keys, tokens, rotation, key_rotation)
         x = x + layer.linear2(layer.activation(layer.linear1(layer.layer_norm3(x))))
-    return attention.layer_norm(x).T.reshape(features.shape)
+    return attention.layer_norm(x)
 
 
 def _rotary_attention(
@@ -75,14 +77,12 @@ def _rotary_attention(
     queries = _project_and_rotate(layer.q_proj, queries, query_rotation)
     keys = _project_and_rotate(layer.k_proj, keys, key_rotation)
     weights = (layer.scaling * queries @ keys.T).softmax(-1)
-    projection = layer.o_proj.weight @ layer.v_proj.weight
-    return functional.linear(weights @ values, projection, layer.o_proj(layer.v_proj.bias))
+    return composed(layer.v_proj, layer.o_proj)(weights @ values)
 
 
-def _rotation(model: Any, coordinates: Tensor) -> _Rotation:
-    """Return the axial rotary position embedding (RoPE) of (n, 2) cells."""
-    angles = (coordinates[..., None] * model.memory_attention.rotary_emb.inv_freq).flatten(1)
-    return angles.cos(), angles.sin()
+def _look_up(table: Tensor, places: Tensor) -> Tensor:
+    """Return, side by side, the rows of a table for the two coordinates of each of (n, 2) places."""
+    return functional.embedding(places, table).reshape(-1, 2 * int(table.shape[1]))
 
 
 def _project_and_rotate(linear: nn.Linear, x: Tensor, rotation: _Rotation) -> Tensor:
@@ -95,11 +95,9 @@ def _project_and_rotate(linear: nn.Linear, x: Tensor, rotation: _Rotation) -> Te
     return torch.cat([even * cos - odd * sin, odd * cos + even * sin], 1)
 
 
-def _sine_positions(cells: Tensor, height: int, width: int, channels: int) -> Tensor:
-    """Return DETR's sine encoding of (n, 2) cells of a window in the middle of SAM's own grid, y first."""
-    x, y = cells.unbind(1)
-    turns = 0.5 + torch.stack([y + 1 - height / 2, x + 1 - width / 2], 1) / NATIVE_CELLS
-    channel = torch.arange(channels // 2, device=x.device)
+def _sine_positions(in_cells: Tensor, channels: int) -> Tensor:
+    """Return one axis's half of DETR's sine encoding, for (n, 1) offsets from the middle of SAM's grid."""
+    channel = torch.arange(channels // 2, device=in_cells.device)
     frequencies = _SINE_TEMPERATURE ** (-4 * (channel // 2) / channels)
     phases = channel % 2 * math.pi / 2  # every other one is a cosine
-    return (2 * math.pi * turns[..., None] * frequencies + phases).sin().flatten(1)
+    return (2 * math.pi * (0.5 + (in_cells + 1) / NATIVE_CELLS) * frequencies + phases).sin()

@@ -1,17 +1,19 @@
 """SAM 2 (Ravi et al. 2024) as one module, with a method for each of its graphs, at any input size.
 
-The features of a frame are `coarse`, `middle` and `fine`: maps of shape (1, channels, height, width) at the
-strides 16, 8 and 4. Nothing here turns a size into a Python number, so one traced graph serves all sizes.
+The features of a frame are `coarse`, `middle` and `fine`, at the strides 16, 8 and 4. Each has the shape
+(rows, columns, channels) of the coarse grid, with a cell's finer tokens side by side in Z-order. Nothing here
+turns a size into a Python number, so one traced graph serves all sizes.
 """
 
 from pathlib import Path
 
 import transformers
 from torch import Tensor, nn
-from torch.nn import functional
 
+from masklet.models.modules.hiera import encode_window
+from masklet.models.modules.mask_decoder import decode_all_masks
 from masklet.models.modules.memory_attention import attend_to_memory
-from masklet.models.modules.patches import ATTENTION, decode_all_masks, encode_window
+from masklet.models.modules.memory_encoder import encode_memory
 from masklet.models.modules.pretrained import Normalize, load_pretrained
 
 
@@ -22,13 +24,12 @@ class Sam2Module(nn.Module):
         super().__init__()
         kind = transformers.Sam2VideoModel if has_memory else transformers.Sam2Model
         self.normalize = Normalize(folder)
-        self.model = load_pretrained(kind, folder, attn_implementation=ATTENTION)
+        self.model = load_pretrained(kind, folder)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the features of uint8 RGB of shape (1, height, width, 3), with sides divisible by 32."""
-        fine, middle, coarse = encode_window(self.model, self.normalize(images))
-        decoder = self.model.mask_decoder
-        return coarse + self._no_memory_embedding, decoder.conv_s1(middle), decoder.conv_s0(fine)
+        coarse, middle, fine = encode_window(self.model, self.normalize(images))
+        return coarse + self._no_memory_embedding, middle, fine
 
     def decode(
         self, coarse: Tensor, middle: Tensor, fine: Tensor, labels: Tensor, points: Tensor
@@ -45,19 +46,15 @@ class Sam2Module(nn.Module):
         return decode_all_masks(self.model, coarse, middle, fine, labels, points)
 
     def memorize(self, coarse: Tensor, logits: Tensor) -> tuple[Tensor]:
-        """Encode logits (1, height, width) as a memory token for each coarse cell: (1, cells, 64)."""
-        config = self.model.config
-        mask = functional.interpolate(logits[None], scale_factor=4, mode="bilinear").sigmoid()
-        mask = mask * config.sigmoid_scale_for_mem_enc + config.sigmoid_bias_for_mem_enc
-        encoded, _ = self.model.memory_encoder(coarse - self._no_memory_embedding, mask)
-        return (encoded.flatten(2).transpose(1, 2),)
+        """Encode logits (height, width) as a memory token for each coarse cell: (cells, 64)."""
+        return (encode_memory(self.model, coarse - self._no_memory_embedding, logits),)
 
-    def attend(self, tokens: Tensor, coordinates: Tensor, ranks: Tensor, coarse: Tensor) -> tuple[Tensor]:
+    def attend(self, coarse: Tensor, *memory: Tensor) -> tuple[Tensor]:
         """Condition coarse features on an object's memories, so that `decode` finds it with no prompt."""
-        features = coarse - self._no_memory_embedding
-        return (attend_to_memory(self.model, features, tokens, coordinates, ranks),)
+        features = (coarse - self._no_memory_embedding).flatten(0, 1)
+        return (attend_to_memory(self.model, features, *memory).reshape(coarse.shape),)
 
     @property
     def _no_memory_embedding(self) -> Tensor:
         """What the coarse features carry when no memory has been attended to."""
-        return self.model.no_memory_embedding.view(1, -1, 1, 1)
+        return self.model.no_memory_embedding.view(-1)

@@ -2,13 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from masklet.errors import unknown_name_error
 from masklet.models.runtime import cache, export, openvino_backend, torch_backend
+from masklet.models.runtime.calibration import calibration_images
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
 
@@ -53,17 +54,26 @@ class Network(Generic[Module]):
         self._graphs: dict[tuple[str, Hashable], Graph] = {}
         self._loading = threading.RLock()  # one graph's examples may come from another
 
-    def graph(self, spec: GraphSpec, key: Hashable, examples: Callable[[], Arrays]) -> Graph:
+    def graph(
+        self,
+        spec: GraphSpec,
+        key: Hashable,
+        examples: Callable[[], Arrays],
+        calibration: Iterable[Arrays] | None = None,
+    ) -> Graph:
         """Return the graph for the input shapes that `key` stands for, and load it the first time."""
         with self._loading:
             if (spec.name, key) not in self._graphs:
-                self._graphs[spec.name, key] = self.load_graph(spec, examples())
+                self._graphs[spec.name, key] = self.load_graph(spec, examples(), calibration)
             return self._graphs[spec.name, key]
 
-    def load_graph(self, spec: GraphSpec, examples: Arrays) -> Graph:
+    def load_graph(
+        self, spec: GraphSpec, examples: Arrays, calibration: Iterable[Arrays] | None = None
+    ) -> Graph:
         """Load a graph for inputs like `examples`.
 
-        A reduced precision is checked on them, so they must derive from `precision.probe_images`.
+        A reduced precision is checked on them, so they must derive from `precision.probe_images`. int8 takes
+        its ranges from `calibration`, which a graph that takes only an image may leave out.
         """
         if self._device == "mps":
             return torch_backend.mps_graph(
@@ -73,7 +83,8 @@ class Network(Generic[Module]):
             return torch_backend.half_precision_graph(self._module, spec, examples, self._device)
         if cpu_backend() == "torch":
             return torch_backend.torch_graph(self._module, spec, "cpu")
-        return openvino_backend.compiled_graph(self._checkpoint, self._load, spec, examples)
+        calibration = calibration or calibration_images(examples[0].shape)
+        return openvino_backend.compiled_graph(self._checkpoint, self._load, spec, examples, calibration)
 
     @cached_property
     def _module(self) -> Module:

@@ -15,7 +15,7 @@ from masklet.utils.telemetry import import_hub
 
 Value = TypeVar("Value")
 
-_RECIPE = 3  # raise it when a change would make other graphs, or check them otherwise
+_RECIPE = 4  # raise it when a change would make other graphs, or check them otherwise
 
 
 @dataclass(frozen=True)

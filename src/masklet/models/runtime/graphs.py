@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,16 +11,8 @@ Arrays = Sequence[NDArray[Any]]
 Graph = Callable[..., tuple[Any, ...]]
 """A loaded graph: arrays in, float32 arrays out, from any thread.
 
-The inputs are like the examples that it was loaded with, apart from their free axes. The last may also be a
-batch of any length.
+The inputs are like the examples that it was loaded with, apart from their free axes and any batch.
 """
-
-
-class Int8Layers(Enum):
-    """Which layers of a graph are quantized."""
-
-    CONVOLUTIONS = auto()
-    LINEAR = auto()
 
 
 def _call(module: Any, *inputs: Any) -> tuple[Any, ...]:
@@ -35,13 +26,17 @@ class GraphSpec:
     name: str
     forward: Callable[..., tuple[Any, ...]] = _call
     """Computes the output tensors, given the network's PyTorch module and then the input tensors."""
-    int8_layers: Int8Layers | None = None
-    int8_backbone: str | None = None
-    """If given, int8 applies only to this checkpoint and its fine-tunings, where its accuracy is known."""
+    allows_int8: bool = True
+    float_layers: Sequence[str] = ()
+    """Parts of the names of the linear layers that int8 leaves in f32."""
+    measured_backbone: str | None = None
+    """The checkpoint whose accuracy in int8 is known. All but it and its fine-tunings are checked harder."""
     allows_half: bool = True
     """Whether it may run in bf16 or float16."""
     free_axes: Sequence[Sequence[int]] = ()
     """For each input, the axes that may have another length than the example's."""
+    is_batched: bool = True
+    """Whether its last input is a batch of any length, and so are its outputs."""
     keep_on_device: bool = False
     """Whether its outputs stay on a CUDA device as tensors, since only other graphs read them."""
     align: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] | None = None

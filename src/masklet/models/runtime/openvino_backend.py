@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,27 +19,33 @@ log = logging.getLogger(__name__)
 
 
 def compiled_graph(
-    checkpoint: Checkpoint, load: Callable[[Path], Any], spec: GraphSpec, examples: Arrays
+    checkpoint: Checkpoint,
+    load: Callable[[Path], Any],
+    spec: GraphSpec,
+    examples: Arrays,
+    calibration: Iterable[Arrays],
 ) -> Graph:
     """Load a graph from the cache, after compiling and checking it if this processor has no sound copy."""
-    wanted = _allowed_precision(spec, checkpoint)
+    wanted = precision.cpu_precision()
+    wanted = wanted if (spec.allows_int8 if wanted == "int8" else spec.allows_half) else "f32"
     name = f"{spec.name}-{'x'.join(map(str, examples[0].shape))}-{wanted}"
     key = short_digest([example.shape for example in examples], precision.processor_id())
     path = checkpoint.cache / f"{name}-{key}" / cache.GRAPH
     if not (entry := cache.read(path)):
         _ = checkpoint.folder  # any download comes first, with its own message
+        samples = list(calibration) if wanted == "int8" else []
+        tolerance = precision.tolerance(
+            wanted, is_measured=spec.measured_backbone in (None, checkpoint.backbone)
+        )
         log.info("Compiling the %s %s (once): %s", checkpoint.role, checkpoint.name, name)
-        entry = export.run(export.GraphTask(load, spec, examples, wanted), checkpoint, path)
-        if entry.metadata["error"] > precision.TOLERANCES[wanted]:
+        entry = export.run(
+            export.GraphTask(load, spec, examples, wanted, tolerance, samples), checkpoint, path
+        )
+        if entry.metadata["precision"] != wanted:
             precision.log_fallback(spec, entry.metadata["error"], f"in {wanted}", "in f32")
     cache.use(path.parent)
-    return _CompiledGraph(entry)
-
-
-def _allowed_precision(spec: GraphSpec, checkpoint: Checkpoint) -> str:
-    wanted = precision.cpu_precision()
-    allows_int8 = spec.int8_layers is not None and spec.int8_backbone in (None, checkpoint.backbone)
-    return wanted if (allows_int8 if wanted == "int8" else spec.allows_half) else "f32"
+    graph = _CompiledGraph(entry)
+    return graph.item_by_item if spec.is_batched else graph.run
 
 
 class _CompiledGraph:
@@ -53,8 +59,12 @@ class _CompiledGraph:
         self._entry = entry
         self._busy = threading.Lock()
 
-    def __call__(self, *inputs: NDArray[Any]) -> tuple[Any, ...]:
+    def run(self, *inputs: NDArray[Any]) -> tuple[Any, ...]:
+        with self._busy:
+            return self._request.infer(inputs).to_tuple()
+
+    def item_by_item(self, *inputs: NDArray[Any]) -> tuple[Any, ...]:
+        """Run on each item of the last input in turn, since a CPU gains nothing from batches."""
         *shared, batch = inputs
-        with self._busy:  # a CPU gains nothing from batches, so the graph takes one item at a time
-            items = [self._request.infer([*shared, item[None]]).to_tuple() for item in batch]
+        items = [self.run(*shared, item[None]) for item in batch]
         return items[0] if len(items) == 1 else tuple(map(np.concatenate, zip(*items, strict=True)))

@@ -28,6 +28,8 @@ TOLERANCES = {"int8": 0.5, "bf16": 0.3, "f16": 0.3, "f32": 0.05}
 They catch a network that is broken, and do not certify accuracy. docs/tracking.md has the measured errors.
 """
 
+_UNMEASURED_INT8_TOLERANCE = 0.1
+
 PROBE_BOX = np.array([[0.545, 0.67, 0.98, 0.998]], np.float32)
 """The box of the astronaut's helmet, as (x0, y0, x1, y1) in [0, 1]."""
 
@@ -45,6 +47,11 @@ def requested_precision() -> str | None:
 def cpu_precision() -> str:
     """Return the requested precision, or else int8 on x86 and f32 on other processors."""
     return requested_precision() or ("int8" if platform.machine().lower() in ("x86_64", "amd64") else "f32")
+
+
+def tolerance(precision: str, is_measured: bool) -> float:
+    """Return the largest error for a network, given whether its accuracy in int8 has been measured."""
+    return TOLERANCES[precision] if is_measured or precision != "int8" else _UNMEASURED_INT8_TOLERANCE
 
 
 def cpu_has_bf16() -> bool:

@@ -1,18 +1,15 @@
-"""Post-training int8 quantization of an OpenVINO model's heavy layers.
+"""Post-training int8 quantization of an OpenVINO model's convolutions and linear layers."""
 
-Activation ranges are calibrated on synthetic images, so a graph needs no data and owes nothing to any video.
-Weights take 7 bits, because AVX2's 8-bit products saturate with 8.
-"""
-
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from masklet.models.runtime import openvino_core
-from masklet.models.runtime.graphs import Arrays, Int8Layers
+from masklet.models.runtime.graphs import Arrays
 from masklet.utils.telemetry import import_openvino
 
 ov = import_openvino()
@@ -20,110 +17,123 @@ op = ov.opset13
 
 Float32Array = NDArray[np.float32]
 
-_CALIBRATION_IMAGES = 4
-_MAX_WEIGHT = 63
+_SMOOTHING = 0.55  # the share of a channel's scale that moves from a layer's input into its weight
+_MIN_WEIGHTS = 10_000  # a smaller linear layer gains nothing, and is often a head that rounding would harm
 
 
-def quantize(model: Any, layers: Int8Layers, examples: Arrays) -> None:
-    """Quantize a model in place.
+class Kernels(NamedTuple):
+    """What this processor's int8 kernels can do."""
 
-    One whose only input is uint8 RGB of shape (1, height, width, 3) is calibrated on synthetic images of its
-    example's size, and any other on `examples`.
+    max_weight: int
+    """127 with VNNI. Without it, sums of 8-bit products saturate, so weights take 7 bits."""
+    has_quick_linear_layers: bool
+    """False with plain AVX2, where oneDNN's generic int8 kernel is slower than f32."""
+
+
+@cache
+def kernels() -> Kernels:
+    """Try the kernels on a linear layer with the largest inputs and weights."""
+    x, ones = op.parameter([-1, 64], np.float32), np.ones((64, 64), np.float32)
+    y = op.matmul(
+        _as_uint8(x, 255),
+        _dequantized(127 * ones.astype(np.int8), np.full((64, 1), 1 / 127, np.float32)),
+        False,
+        True,
+    )
+    compiled = _compile(ov.Model([y], [x]))
+    is_exact = np.allclose(compiled([255 * ones])[0], 255 * 64)
+    used = (
+        node.get_rt_info()["primitiveType"].astype(str) for node in compiled.get_runtime_model().get_ops()
+    )
+    is_quick = "jit_gemm_I8" not in used
+    return Kernels(127 if is_exact and is_quick else 63, is_quick)
+
+
+def quantize(model: Any, samples: Sequence[Arrays], float_layers: Sequence[str] = ()) -> None:
+    """Quantize a model in place, with the ranges that its activations have on some samples of its inputs.
+
+    A linear layer is left as it is if its name has any of `float_layers` in it.
     """
-    samples = [examples]
-    if examples[0].dtype == np.uint8:
-        _, height, width, _ = examples[0].shape
-        samples = [[_calibration_image(height, width, seed)[None]] for seed in range(_CALIBRATION_IMAGES)]
-    if layers is Int8Layers.CONVOLUTIONS:
-        _quantize_convolutions(model, samples)
-    else:
-        _quantize_linear_layers(model, samples)
+    convolutions = list(filter(_is_quantizable_convolution, _nodes(model, "Convolution")))
+    maps = list(dict.fromkeys(layer.input_value(0) for layer in convolutions))
+    readers = defaultdict(list)  # linear layers that share an input share its bytes too
+    for layer in filter(_is_quantizable_linear_layer, _nodes(model, "MatMul")):
+        if not any(part in layer.get_friendly_name() for part in float_layers):
+            readers[layer.input_value(0)].append(layer)
+
+    ranges = _calibrate(model, samples, [*map(_range, maps), *(_range(x, by_channel=True) for x in readers)])
+    for activation, (lows, highs) in zip(maps, ranges, strict=False):
+        ports = [port for port in activation.get_target_inputs() if not _type(port).startswith("Reduce")]
+        if lows.min() < 0:
+            _connect(_as_int8(activation, max(-lows.min(), highs.max())), ports)
+        else:
+            _connect(_as_uint8(activation, highs.mean()), ports)  # the residual sums read bytes too
+    for layer in convolutions:
+        _connect(_dequantized(*_quantize_weight(_constant(layer))), [layer.input(1)])
+    for layers, (lows, highs) in zip(readers.values(), ranges[len(maps) :], strict=True):
+        _quantize_linear_layers(layers, lows.min(axis=0), highs.max(axis=0))
 
 
-def calibrate(model: Any, samples: Sequence[Arrays], statistics: Sequence[Any]) -> list[Float32Array]:
-    """Run the int8 calibration: evaluate nodes that reduce activations, on each sample of the inputs.
+def _is_quantizable_convolution(layer: Any) -> bool:
+    """Return whether a convolution follows a ReLU or reads the image, as all of a ResNet's do."""
+    if _type(layer.input_value(1)) != "Constant":
+        return False
+    return _type(layer.input_value(0)) in ("Relu", "MaxPool") or _constant(layer).shape[1] == 3
 
-    Returns each node's values, with the samples along the first axis.
-    """
-    measuring = ov.Model([node.output(0) for node in statistics], model.get_parameters())
-    compiled = openvino_core.core().compile_model(measuring, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+def _is_quantizable_linear_layer(matmul: Any) -> bool:
+    """Return whether a MatMul has a large constant weight, as PyTorch lays it out."""
+    return (
+        _type(matmul.input_value(1)) == "Constant"
+        and matmul.get_attributes() == {"transpose_a": False, "transpose_b": True}
+        and _constant(matmul).ndim == 2
+        and _constant(matmul).size >= _MIN_WEIGHTS
+        and kernels().has_quick_linear_layers
+    )
+
+
+def _range(x: Any, by_channel: bool = False) -> Any:
+    """Return a node with an activation's least and greatest value, in all or along its last axis."""
+    axes = list(range(len(x.partial_shape) - by_channel))
+    return op.concat([reduce(x, axes, True) for reduce in (op.reduce_min, op.reduce_max)], 0)
+
+
+def _calibrate(model: Any, samples: Sequence[Arrays], ranges: Sequence[Any]) -> list[Float32Array]:
+    """Evaluate nodes of `_range`, each as an array of shape (2, samples, channels)."""
+    if not ranges:
+        return []
+    compiled = _compile(ov.Model([node.output(0) for node in ranges], model.get_parameters()))
     by_sample = [compiled(list(inputs)).to_tuple() for inputs in samples]
-    return [np.stack(values) for values in zip(*by_sample, strict=True)]
+    return [np.stack(values, 1).reshape(2, len(samples), -1) for values in zip(*by_sample, strict=True)]
 
 
-def _calibration_image(height: int, width: int, seed: int) -> NDArray[np.uint8]:
-    """Draw dead leaves: piled-up ellipses with a power law of sizes, which have a photograph's edges."""
-    random = np.random.default_rng(seed)
-    image = np.zeros((height, width, 3), np.uint8)
-    for radius in np.sort(random.uniform(150**-1.5, 3**-1.5, 3000)) ** (-1 / 1.5):
-        colour = np.clip(random.uniform(0, 255) + random.normal(0, 40, 3), 0, 255)
-        centre = random.uniform(0, (width, height))
-        axes = radius * random.uniform(1, 6, 2)
-        ellipse = (centre.tolist(), axes.tolist(), random.uniform(0, 180))
-        cv2.ellipse(image, ellipse, colour.tolist(), -1, cv2.LINE_AA)
-    return image
+def _quantize_linear_layers(layers: Sequence[Any], low: Float32Array, high: Float32Array) -> None:
+    """Replace MatMuls that share an input, given the range of each of its channels.
 
-
-def _quantize_convolutions(model: Any, samples: Sequence[Arrays]) -> None:
-    """Quantize each convolution that follows a ReLU, as all but the first of a ResNet's do."""
-    layers = [
-        node for node in _nodes(model, "Convolution") if _type(node.input_value(0)) in ("Relu", "MaxPool")
-    ]
-    activations = list(dict.fromkeys(layer.input_value(0) for layer in layers))
-    peaks = calibrate(model, samples, [op.reduce_max(activation, [0, 1, 2, 3]) for activation in activations])
-    for activation, peak in zip(activations, peaks, strict=True):
-        readers = [port for port in activation.get_target_inputs() if _type(port) != "ReduceMax"]
-        _connect(_as_uint8(activation, peak.mean()), readers)  # the residual sums read bytes too
-    for layer in layers:
-        integers, scales = _quantize_weight(layer.input_value(1).get_node().get_data())
-        _connect(_dequantized(integers, scales), [layer.input(1)])
-
-
-def _quantize_linear_layers(model: Any, samples: Sequence[Arrays]) -> None:
-    """Quantize each linear layer's input and weight."""
-    layers = [node for node in _nodes(model, "MatMul") if _is_linear_layer(node)]
-    inputs = [layer.input_value(0) for layer in layers]
-    token_axes = [list(range(len(x.partial_shape) - 1)) for x in inputs]
-    lows = calibrate(model, samples, list(map(op.reduce_min, inputs, token_axes)))
-    highs = calibrate(model, samples, list(map(op.reduce_max, inputs, token_axes)))
-    for layer, low, high in zip(layers, lows, highs, strict=True):
-        _quantize_linear_layer(layer, low.min(axis=0), high.max(axis=0))
-
-
-def _is_linear_layer(matmul: Any) -> bool:
-    """Return whether a MatMul has a constant weight, and is followed by the addition of a constant bias."""
-    readers = [port.get_node() for port in matmul.output(0).get_target_inputs()]
-    has_bias = len(readers) == 1 and readers[0].get_type_name() == "Add"
-    return has_bias and _type(matmul.input_value(1)) == _type(readers[0].input_value(1)) == "Constant"
-
-
-def _quantize_linear_layer(layer: Any, low: Float32Array, high: Float32Array) -> None:
-    """Replace a MatMul and the addition of its bias, given the range of each input channel.
-
-    A few input channels are far larger than the rest, so half of each channel's scale moves into the weights
-    first (SmoothQuant, Xiao et al. 2023).
+    A few channels are far larger than the rest, so some of each channel's scale moves into the weights
+    (SmoothQuant, Xiao et al. 2023).
     """
-    (port,) = layer.output(0).get_target_inputs()
-    addition = port.get_node()
-    weight = layer.input_value(1).get_node().get_data()
-    bias = addition.input_value(1 - port.get_index()).get_node().get_data().ravel()
+    weights = list(map(_constant, layers))
+    peaks = np.maximum(-low, high)
+    peaks = np.maximum(peaks, max(np.median(peaks), 1e-2))  # a channel that was quiet may not stay so
+    steps = peaks**_SMOOTHING / np.abs(np.vstack(weights)).max(axis=0).clip(1e-6) ** (1 - _SMOOTHING)
+    floor = min((low / steps).min(), np.float32(0))
+    step = max((high / steps).max() - floor, np.float32(1e-6)) / 255
+    zero, steps = np.round(-floor / step), steps * step
 
-    input_peaks = np.maximum(np.maximum(-low, high), 1e-2)
-    smoothing = np.sqrt(input_peaks / np.maximum(np.abs(weight).max(axis=0), 1e-6))
-    floor = min((low / smoothing).min(), np.float32(0))
-    step = ((high / smoothing).max() - floor) / 255
-    floor = np.round(floor / step) * step  # so that the zeros that pad a window stay exact
-    integers, scales = _quantize_weight(weight * smoothing)
-    bias = bias + floor * (integers * scales).sum(axis=1)
-
-    x = _as_uint8(op.add(op.multiply(layer.input_value(0), 1 / smoothing), -floor), 255 * step)
-    y = op.add(op.matmul(x, _dequantized(integers, scales), False, True), bias)
-    _connect(y, addition.output(0).get_target_inputs())
+    # Without the maximum, OpenVINO folds the scaling into the rounding, which has a slow kernel by channel.
+    levels = op.maximum(op.add(op.multiply(layers[0].input_value(0), 1 / steps), zero), np.float32(0))
+    x = _as_uint8(levels, 255)
+    for layer, weight in zip(layers, weights, strict=True):
+        integers, scales = _quantize_weight(weight * steps)
+        y = op.matmul(x, _dequantized(integers, scales), False, True)
+        _connect(op.add(y, -zero * (integers * scales).sum(axis=1)), layer.output(0).get_target_inputs())
 
 
 def _quantize_weight(weight: Float32Array) -> tuple[NDArray[np.int8], Float32Array]:
     """Round a layer's weight symmetrically, and return the integers and each output channel's scale."""
-    scales = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True) / _MAX_WEIGHT + 1e-12
+    peaks = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
+    scales = peaks / kernels().max_weight + 1e-12
     return np.round(weight / scales).astype(np.int8), scales
 
 
@@ -138,8 +148,28 @@ def _as_uint8(activation: Any, peak: float) -> Any:
     return op.fake_quantize(activation, low, high, low, high, 256)
 
 
+def _as_int8(activation: Any, peak: float) -> Any:
+    """Return a node that rounds an activation to 256 levels around 0, up to `peak`."""
+    low, high = np.float32(-peak * 128 / 127), np.float32(peak)
+    return op.fake_quantize(activation, low, high, low, high, 256)
+
+
+def _compile(model: Any) -> Any:
+    return openvino_core.core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
 def _nodes(model: Any, kind: str) -> list[Any]:
-    return [node for node in model.get_ordered_ops() if node.get_type_name() == kind]
+    """Return the nodes of a kind that depend on the inputs' values. Compiling folds the others away."""
+    varying = dict.fromkeys(model.get_parameters())
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "ShapeOf" and any(x.get_node() in varying for x in node.input_values()):
+            varying[node] = None
+    return [node for node in varying if node.get_type_name() == kind]
+
+
+def _constant(node: Any) -> Float32Array:
+    """Return the value of a node's second input."""
+    return node.input_value(1).get_node().get_data()
 
 
 def _type(port: Any) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from masklet.models.runtime.graphs import GraphSpec, Int8Layers
+from masklet.models.runtime.graphs import GraphSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,5 +28,5 @@ def _decode(network: "Network", *pyramids: "Tensor") -> tuple["Tensor", ...]:
     return clip_maps(network, pyramids)
 
 
-ENCODE = GraphSpec("encode", _encode, int8_layers=Int8Layers.CONVOLUTIONS, keep_on_device=True)
-DECODE = GraphSpec("decode", _decode)
+ENCODE = GraphSpec("encode", _encode, keep_on_device=True)
+DECODE = GraphSpec("decode", _decode, allows_int8=False)
