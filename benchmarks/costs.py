@@ -1,13 +1,15 @@
-"""Measure what start-up, the overlay, large frames and a crowd cost."""
+"""Measure what start-up, the overlay, large frames, a high frame rate and a crowd cost."""
 
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import av
 import numpy as np
 
 import masklet
@@ -41,6 +43,22 @@ def write_transformed(source: Path, path: Path, transform: Callable[[RgbImage], 
     return path
 
 
+def write_at_60(source: Path, path: Path) -> Path:
+    """Write a video at 60 frames a second, with FFmpeg's motion interpolation."""
+    with av.open(source) as container:
+        graph, stream = av.filter.Graph(), container.streams.video[0]
+        nodes = graph.add_buffer(stream), graph.add("minterpolate", "fps=60"), graph.add("buffersink")
+        graph.link_nodes(*nodes).configure()
+        images = []
+        for frame in container.decode(stream):
+            graph.vpush(frame)
+            with suppress(BlockingIOError):
+                while True:
+                    images.append(graph.vpull().to_ndarray(format="rgb24"))
+    write_video(path, ((number / 60, image) for number, image in enumerate(images)), 60)
+    return path
+
+
 def crowd(image: RgbImage) -> RgbImage:
     """Tile thirty copies of the middle of the frame, at 720p."""
     height, width = image.shape[:2]
@@ -59,6 +77,16 @@ def main() -> None:
         tracking = sum(seconds(fast.run, path, scratch, overlay=False) for path in some)
         drawing = sum(seconds(fast.run, path, scratch) for path in some)  # finished, so it only draws
         print(f"The overlay adds {drawing / tracking:.0%} to a fast run\n")
+
+        usual = [videos[name] for name in ("hike", "kid-football")]
+        smooth = [write_at_60(path, Path(scratch, f"{path.stem}-60.mp4")) for path in usual]
+        for pipeline in (balanced, fast):
+            for path in usual:  # so that both find the graphs warm
+                pipeline.run(path)
+            at_24, at_60 = (sum(seconds(pipeline.run, path) for path in paths) for paths in (usual, smooth))
+            print(
+                f"{pipeline.settings.preset}: 60 frames a second take {at_60 / at_24:.2f} times as long as 24"
+            )
 
         transforms = {
             "854×480": lambda image: image,

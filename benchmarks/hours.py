@@ -82,7 +82,7 @@ def synthetic_tracklets(count: int, lanes: int = 10, per_object: int = 5) -> dic
                 num_frames=24,
                 num_detected=24,
                 num_classified=24,
-                confidence=22.0,
+                confidence_sum=22.0,
                 detector_scores=22 * class_scores,
                 classifier_scores=np.zeros_like(class_scores),
                 embedding=(embedding + random.normal(0, 0.4, 384)).astype(np.float32),

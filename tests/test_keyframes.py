@@ -63,7 +63,7 @@ def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
         assert [frame.boxes[0, 0] for frame in tracks.frames()] == pytest.approx(xs, abs=2)
         return segmenter.encode_regions.call_count
 
-    assert keyframes([*range(10, 58)]) <= 7 < keyframes([*range(10, 30), *range(60, 88)])
+    assert keyframes([*range(10, 58)]) <= 7 < keyframes([*range(10, 30), *range(70, 98)])
 
 
 class BatchingDetector(toys.Detector):

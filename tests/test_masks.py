@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco
 
-from masklet.structures.masks import Mask, Rle, run_lengths
+from masklet.structures.masks import Mask, Rle, centroids, run_lengths
 from tests.builders import block, rle
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))
@@ -31,6 +31,14 @@ def test_set_operations_match_whole_arrays(pair):
     assert a.intersection(b) == pair.all(0).sum()
     assert a.iou(b) == pair.all(0).sum() / max(pair.any(0).sum(), 1)
     assert np.array_equal(a.without(b).to_array(), pair[0] & ~pair[1])
+
+
+@given(arrays(bool, (3, 5, 4)).filter(lambda masks: masks.any(axis=(1, 2)).all()))
+def test_centroids_of_encoded_masks_are_those_of_their_pixels(stack):
+    masks = list(map(Mask.from_array, stack))
+    assert centroids([mask.encode() for mask in masks]) == pytest.approx(
+        np.array([m.centroid for m in masks])
+    )
 
 
 def test_box_and_centroid_share_their_coordinates():

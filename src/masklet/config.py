@@ -44,16 +44,18 @@ class TrackingConfig:
     change_levels: Annotated[int, _Range(0, 255)] = 24
     """The grey levels by which a pixel must differ to have changed. What has not changed costs no network."""
 
-    keyframe_cells: Annotated[int, _Range(36, 4096)] = 600
+    keyframe_cells: Annotated[int, _Range(36, 4096)] = 400
     """The cells of 16×16 pixels that a keyframe's windows may have in all. The largest objects give way."""
     min_object_pixels: Annotated[int, _Range(16, 512)] = 60
     """A smaller object is enlarged to this size for the segmenter, as the square root of its box's area."""
-    context: _Factor = 0.15
+    context: _Factor = 0.22
     """The margin around an object in its window, as a share of its size."""
     search_growth_per_second: _Factor = 0.5
     """How fast that share grows while the object is hidden."""
     velocity_seconds: Annotated[float, _Range(0.001, 60)] = 0.3
     """The time over which an object's velocity and size are averaged, and between its older memories."""
+    extent_seconds: _Seconds = 0.0
+    """For about how long a window still covers where a shrinking mask's lost part may come out again."""
 
     num_memories: Annotated[int, _Range(2, 7)] = 3
     """By how many frames an object is recalled, the anchor included."""
@@ -82,7 +84,8 @@ class TrackingConfig:
     propagation_pixels: Annotated[int, _Range(2500, 10**6)] = 28_000
     """The area of the crops in which masks are propagated between keyframes."""
     max_disagreement_frames: Annotated[float, _Range(0, 1000)] = 2.0
-    """A mask is recalled between two keyframes if the share that they dispute, times their gap, is more."""
+    """A mask is recalled between two keyframes if the share that they dispute, times their gap, is more.
+    Above 40 frames a second, several frames count as one."""
     speck_share: _Share = 0.005
     """Parts and holes that are under this share of a mask's area are removed."""
 
@@ -141,7 +144,7 @@ PRESETS = {
 
 
 def _for_boxes(preset: str, **changes: Any) -> TrackingConfig:
-    return replace(PRESETS[preset], search_growth_per_second=2.5, **changes)
+    return replace(PRESETS[preset], search_growth_per_second=2.5, extent_seconds=2.0, **changes)
 
 
 BOX_PRESETS = {

@@ -1,13 +1,15 @@
 """Compute DAVIS's region similarity J and boundary accuracy F, unsupervised (Caelles et al., 2019)."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
 
 from masklet.evaluation.frame_ious import void_regions, without_overlaps
 from masklet.evaluation.overlaps import Float64Array
@@ -40,13 +42,16 @@ class ObjectScore:
         ids += [None] * (len(objects) - len(ids))  # pad with empty tracks, so that every object gets a match
 
         # A frame scores 1 if both are absent, its J and F if they are near each other, and otherwise 0.
-        totals = np.zeros((len(objects), len(ids)))
-        for row, track in enumerate(objects):
-            for column, id in enumerate(ids):
-                in_truth, in_prediction = true_frames[track.id], frames.get(id, set())
-                absent = length - len(in_truth) - len(in_prediction) + len(in_truth & in_prediction)
-                scores = pair_scores.get((track.id, id), ())
-                totals[row, column] = 2 * absent + sum(j + f for _, j, f in scores)
+        in_truth, in_prediction = (
+            _visibility(by_track, length)
+            for by_track in ([true_frames[track.id] for track in objects], [frames.get(id, ()) for id in ids])
+        )
+        both = (in_truth @ in_prediction.T).toarray()
+        totals = 2.0 * (length - in_truth.sum(axis=1)[:, None] - in_prediction.sum(axis=1) + both)
+        rows, columns = {track.id: i for i, track in enumerate(objects)}, {id: i for i, id in enumerate(ids)}
+        for (true_id, id), scores in pair_scores.items():
+            if true_id in rows:
+                totals[rows[true_id], columns[id]] += sum(j + f for _, j, f in scores)
 
         for row, column in zip(*linear_sum_assignment(totals, maximize=True), strict=True):
             track, id = objects[row], ids[column]
@@ -83,6 +88,13 @@ class ObjectScore:
 
 _FramesByTrack = dict[int | None, set[int]]
 _PairScores = dict[tuple[int, int | None], list[tuple[int, float, float]]]
+
+
+def _visibility(frames_by_track: Sequence[Collection[int]], length: int) -> csr_array:
+    """Return a sparse matrix of shape (tracks, frames), which is 1 where a track is visible."""
+    frames = np.fromiter(chain.from_iterable(frames_by_track), int)
+    starts = np.cumsum([0, *map(len, frames_by_track)])
+    return csr_array((np.ones(len(frames)), frames, starts), (len(frames_by_track), length))
 
 
 def _compare(truth: Tracks, predicted: Tracks) -> tuple[_FramesByTrack, _FramesByTrack, _PairScores]:

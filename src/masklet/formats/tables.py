@@ -2,12 +2,16 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
+from pycocotools import mask as coco
+
 from masklet.formats.writing import Job
-from masklet.structures.masks import Mask
+from masklet.structures.masks import Rle, centroids
 from masklet.structures.tracks import Frame, Track, Tracks
 
+_BATCH_MASKS = 128  # their runs stay in the cache, and pycocotools takes at most 255
 _MASK_COLUMNS = "frame time track label confidence x0 y0 x1 y1 centroid_x centroid_y area origin score video"
 _OBJECT_COLUMNS = (
     "track label confidence frames first_frame first_time first_x first_y "
@@ -34,31 +38,37 @@ def write_objects(videos: Sequence[Tracks], path: Path) -> None:
 
 
 def _mask_rows(tracks: Tracks) -> Iterator[list[object]]:
-    video_name = _escape_formula(tracks.video.name)
-    for frame in tracks.frames():
-        time = _time_cells(frame)
-        for track, rle, score, origin in zip(
-            frame.tracks, frame.masks, frame.scores, frame.origins, strict=True
-        ):
-            mask = rle.decode()
-            geometry = *mask.box, *_centroid_cells(mask), mask.area
-            yield [*time, *_track_cells(track), *geometry, origin, round(score, 4), video_name]
+    video_name, track_cells = _escape_formula(tracks.video.name), {t.id: _track_cells(t) for t in tracks}
+    entries = (
+        (_time_cells(frame), *entry)
+        for frame in tracks.frames()
+        for entry in zip(frame.ids, frame.masks, frame.scores, frame.origins, strict=True)
+    )
+    while batch := list(islice(entries, _BATCH_MASKS)):
+        geometries = _geometry_cells([mask for _, _, mask, _, _ in batch])
+        for (time, id, _, score, origin), geometry in zip(batch, geometries, strict=True):
+            yield [*time, *track_cells[id], *geometry, origin, round(score, 4), video_name]
+
+
+def _geometry_cells(masks: Sequence[Rle]) -> Iterator[tuple[float, ...]]:
+    """Yield each mask's box, centroid and area."""
+    encoded = [mask.to_coco() for mask in masks]
+    boxes, areas = coco.toBbox(encoded).astype(int).tolist(), coco.area(encoded).tolist()
+    for (x, y, width, height), centroid, area in zip(boxes, centroids(masks).tolist(), areas, strict=True):
+        yield x, y, x + width, y + height, round(centroid[0], 2), round(centroid[1], 2), area
 
 
 def _object_row(tracks: Tracks, track: Track) -> list[object]:
     ends: list[object] = []
     for index in (track.first_frame, track.last_frame):
         (frame,) = tracks.select([track.id]).frames(index, index + 1)
-        ends += [*_time_cells(frame), *_centroid_cells(frame.masks[0].decode())]
+        (geometry,) = _geometry_cells(frame.masks)
+        ends += [*_time_cells(frame), *geometry[4:6]]
     return [*_track_cells(track), track.num_frames, *ends, _escape_formula(tracks.video.name)]
 
 
 def _time_cells(frame: Frame) -> tuple[int, float]:
     return frame.number, round(frame.time, 6)
-
-
-def _centroid_cells(mask: Mask) -> list[float]:
-    return [round(value, 2) for value in mask.centroid]
 
 
 def _track_cells(track: Track) -> tuple[object, ...]:

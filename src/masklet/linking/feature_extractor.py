@@ -10,14 +10,15 @@ from masklet.linking.features import END_FRAMES, TrackletFeatures
 from masklet.models import Classifier, Embedder
 from masklet.ops.colour import colour_histograms, is_grey
 from masklet.structures.arrays import FloatArray
-from masklet.structures.frames import Window
+from masklet.structures.frames import Window, frame_stride
 from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
 from masklet.structures.tracklets import Observation
 from masklet.structures.tracks import Origin
 from masklet.vocabulary import Vocabulary
 
-# Neighbouring crops say the same, so each network sees the best one of every so many frames.
+# Neighbouring crops say the same, so each network sees the best one of every so many frames, at
+# the usual frame rates.
 _FRAMES_PER_EMBEDDING = 24
 _FRAMES_PER_CLASSIFICATION = 48
 _FRAMES_PER_HISTOGRAM = 6
@@ -42,7 +43,7 @@ class FeatureExtractor:
         def samples(observations: Sequence[Observation], every: int) -> Iterator[tuple[int, RgbImage, Mask]]:
             """Yield the size, best image and best mask of each group of up to `every` observations."""
             total = len(observations)
-            num_groups = math.ceil(total / every)
+            num_groups = math.ceil(total / (every * frame_stride(window.frames)))
             for index in range(num_groups):
                 group = observations[index * total // num_groups : (index + 1) * total // num_groups]
                 best = max(group, key=lambda observation: observation.score * _crop_quality(observation.mask))

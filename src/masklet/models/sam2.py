@@ -44,6 +44,8 @@ BOX_CORNERS = np.array([2, 3])
 
 _NO_POINT = np.array([-1]), np.zeros((1, 1, 2), np.float32)
 _DECODER_BATCH_SIZE = 32
+_MEMORY_TOKENS = 80
+_R2_STEPS = 0.7548776662, 0.5698402910  # of Roberts's low-discrepancy sequence, which dithers a grid evenly
 _PROBE_SHAPE = 288, 256
 
 
@@ -94,7 +96,7 @@ class Sam2:
 class Sam2Embedding:
     """The features of one region of a frame, at the strides 16, 8 and 4.
 
-    A memory is a float16 array with a row for each coarse cell: its token, and then its x and y from the
+    A memory is a float16 array with a row for each kept cell: its token, and then its x and y from the
     middle of the object.
     """
 
@@ -125,10 +127,17 @@ class Sam2Embedding:
         return (self._decode(*_NO_POINT) if box is None else self._prompt(box[None]))[0]
 
     def memorize(self, mask: MaskLogits) -> FloatArray:
-        """Encode one of this window's masks as a memory."""
+        """Encode one of this window's masks as a memory.
+
+        Of a large window it keeps an even scatter of cells, which is denser along the mask's outline.
+        """
         (tokens,) = self.graphs.memory_encoder()(self.features[0], mask.logits)
-        offsets = self._cells - self._in_cells(box_centre(mask.box))
-        return np.hstack([tokens, offsets]).astype(np.float16)
+        cells, (columns, rows) = self._cells, self._grid
+        is_inside = (mask.logits > 0).reshape(rows, 4, columns, 4)
+        is_on_outline = is_inside.any(axis=(1, 3)) & ~is_inside.all(axis=(1, 3))
+        kept = np.argsort(cells @ _R2_STEPS % 1 - is_on_outline.ravel() / 2)[:_MEMORY_TOKENS]
+        offsets = cells[kept] - self._in_cells(box_centre(mask.box))
+        return np.hstack([tokens[kept], offsets]).astype(np.float16)
 
     def attend(self, memories: Sequence[FloatArray], centre: FloatArray) -> "Sam2Embedding":
         """Return the features conditioned on an object's memories, laid over the point `centre`."""

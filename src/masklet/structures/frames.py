@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from masklet.structures.images import RgbImage, resize, square_pixel_shape
 
+_USUAL_RATE = 27  # frames a second
+_MAX_STRIDE = 8
+
 
 @dataclass(frozen=True)
 class DecodedFrame:
@@ -47,3 +50,10 @@ class Window:
     """The number of hard cuts before it."""
     before: DecodedFrame | None
     """The previous window's last frame, or None if a shot starts here."""
+
+
+def frame_stride(frames: Sequence[DecodedFrame]) -> int:
+    """Return how many of some consecutive frames span the time of one at the usual rates: 2 at 50 or 60."""
+    seconds = abs(frames[-1].time - frames[0].time)
+    rate = (len(frames) - 1) / seconds if seconds else 0
+    return min(max(round(rate / _USUAL_RATE), 1), _MAX_STRIDE)

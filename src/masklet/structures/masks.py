@@ -83,9 +83,18 @@ class Mask:
         height, width = self.patch.shape
         return expand_box(self.box, 0.1 * width, 0.1 * height, *self.frame_shape)
 
+    @cached_property
+    def _is_one_piece(self) -> bool:
+        """Whether it has at most one part, and no hole. Outlines tell that far sooner than components do."""
+        if not self.area:
+            return True
+        return (
+            len(cv2.findContours(self.patch.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]) == 1
+        )
+
     def main_box(self, share: float = 0.15) -> Box:
         """Return the box around the connected components with at least `share` of the largest one's area."""
-        if not self.area:
+        if self._is_one_piece:
             return self.box
         _, _, stats, _ = cv2.connectedComponentsWithStats(self.patch.view(np.uint8))
         x, y, width, height, areas = stats[1:].T  # the first component is the background
@@ -124,7 +133,7 @@ class Mask:
 
     def cleaned(self, share: float) -> "Mask":
         """Return the mask without the specks and the holes that are under `share` of its area, or tiny."""
-        if not self.area:
+        if self._is_one_piece:
             return self
         limit = max(share * self.area, _SPECK_PIXELS)
         gaps, areas = _components(~np.pad(self.patch, 1), connectivity=4)
@@ -309,6 +318,23 @@ def checked_areas(masks: Sequence[Rle]) -> list[int]:
         mask = masks[position]
         raise BadMaskError(position, f"the mask's run lengths don't add up to {mask.width}×{mask.height}")
     return np.add.reduceat(runs * is_foreground, starts, dtype=np.int32).tolist()
+
+
+def centroids(masks: Sequence[Rle]) -> NDArray[np.float64]:
+    """Return the `Mask.centroid` of each of some masks of one size, as (n, 2), without decoding them."""
+    runs, starts, is_foreground = run_lengths([mask.counts for mask in masks])
+    height = masks[0].height
+    # Each mask covers the whole frame, so the sums run on as if the frames lay side by side.
+    columns, rows = np.divmod(np.cumsum(runs, dtype=np.int64), height)
+    columns -= np.repeat(np.arange(len(masks)) * masks[0].width, np.diff(starts, append=len(runs)))
+    # Over all pixels up to a run's end: their count, and twice the sums of their x and y.
+    totals = [
+        columns * height + rows,
+        columns * (height * (columns - 1) + 2 * rows),
+        columns * (height * (height - 1)) + rows * (rows - 1),
+    ]
+    area, x, y = (np.add.reduceat(np.diff(total, prepend=0) * is_foreground, starts) for total in totals)
+    return 0.5 + np.column_stack([x, y]) / (2 * area[:, None])
 
 
 def _components(pixels: BoolArray, connectivity: int) -> tuple[NDArray[Any], NDArray[Any]]:

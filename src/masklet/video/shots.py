@@ -9,7 +9,7 @@ import numpy as np
 
 from masklet.ops.optical_flow import Flow, thumbnail
 from masklet.structures.arrays import FloatArray
-from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.frames import DecodedFrame, Window, frame_stride
 from masklet.structures.images import RgbImage
 
 WINDOW_FRAMES = 48
@@ -42,6 +42,8 @@ def split_windows(
 ) -> Iterator[Window]:
     """Yield windows of at most `max_frames` frames and about `max_bytes` bytes, each within one shot.
 
+    At high frame rates `max_frames` grows by the `frame_stride`, so that a window lasts about as long.
+
     The same video always gives the same windows, which is what lets a run resume. To go on from a window's
     `first` frame, give the `LEAD_IN_FRAMES` frames before it too, and the `shot` of the last.
     """
@@ -61,7 +63,8 @@ def split_windows(
             shot += 1
             before = None
         pending.append(frame)
-        if frame.latest or len(pending) == max_frames or (len(pending) + 1) * frame.image.nbytes > max_bytes:
+        is_full = len(pending) >= max_frames * frame_stride(pending)
+        if frame.latest or is_full or (len(pending) + 1) * frame.image.nbytes > max_bytes:
             yield Window(pending, shot, before)
             pending = []
             before = frame

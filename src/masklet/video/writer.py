@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import Colorspace
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from masklet.errors import MaskletError
 from masklet.structures.images import RgbImage
@@ -84,11 +84,11 @@ def write_video(
         if sound:
             source = stack.enter_context(open_file(sound.path))
             muxer = AudioMuxer(sound, source, container, codec.audio_codec)
-        tick = -1
+        tick, reformatter = -1, VideoReformatter()
         for time, image in chain([(first_time, first_image)], frames):
-            padded = np.pad(image, ((0, pad_y), (0, pad_x), (0, 0)), mode="edge")
+            padded = np.pad(image, ((0, pad_y), (0, pad_x), (0, 0)), "edge") if pad_y or pad_x else image
             frame = av.VideoFrame.from_ndarray(padded, format="rgba" if kind == "transparent" else "rgb24")
-            frame = frame.reformat(format=codec.pixel_format, dst_colorspace=Colorspace.ITU709)
+            frame = reformatter.reformat(frame, format=codec.pixel_format, dst_colorspace=Colorspace.ITU709)
             tick = max(round(time / _TIME_BASE), tick + 1)
             frame.pts, frame.time_base = tick, _TIME_BASE
             container.mux(stream.encode(frame))

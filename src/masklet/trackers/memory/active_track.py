@@ -38,6 +38,8 @@ class ActiveTrack:
     """The sum over its detections. For an object that the user boxed, it only says which are its kin."""
     colours: FloatArray = field(default_factory=lambda: np.zeros(1, np.float32))
     """A running mean of its colour histograms."""
+    extent: FloatArray = field(default_factory=lambda: np.zeros(2))
+    """The width and height that it had lately, before any part of it was hidden."""
     confidence: float = 1.0
     """A running mean of the detector's confidence."""
     num_detections: int = 0
@@ -90,14 +92,17 @@ class ActiveTrack:
         context, travel = config.context, seconds * abs(self.motion.velocity) / 2
         if self.is_hidden:  # it may as well have stopped or turned
             context, travel = context + config.search_growth_per_second * seconds, 2 * travel
-        return with_context(expected, context) + np.concatenate([-travel, travel])
+        margin = travel + (self.extent - self.motion.size).clip(0)
+        return with_context(expected, context) + np.concatenate([-margin, margin])
 
     def seen(self, frame: DecodedFrame, mask: Mask, quality: float, config: TrackingConfig) -> "ActiveTrack":
         """Return the track with its mask in a new frame."""
         motion = self.motion.update(np.array(mask.main_box(), float), frame.time, config.velocity_seconds)
         colours = (1 - _COLOUR_RATE) * self.colours + quality * colour_histograms(frame.image, mask).sum(0)
+        kept = config.extent_seconds / (config.extent_seconds + abs(frame.time - self.motion.time) + 1e-9)
         return replace(
             self,
+            extent=motion.size + kept * (self.extent - motion.size).clip(0),
             frame=frame.index,
             colours=colours,
             mask=mask,

@@ -13,7 +13,7 @@ from masklet.structures.boxes import box_centre, box_iou, box_ious, box_size
 from masklet.structures.masks import Mask
 from masklet.trackers.memory.active_track import ActiveTrack
 
-_EXPECTED_BOX_WEIGHT = 0.5  # in a claim's score, beside 1 for a box that was detected
+_EXPECTED_BOX_WEIGHT = 0.3  # in a claim's score, beside 1 for a box that was detected
 _FILL_WEIGHT = 0.8
 _FIT_LOGITS = 10  # what a perfect fit to its box is worth to a claim, at a pixel that another claims too
 

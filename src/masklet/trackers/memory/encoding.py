@@ -14,6 +14,9 @@ from masklet.structures.frames import DecodedFrame
 
 _STEP_PIXELS = 32  # the sides of an encoded region are multiples of this
 _MIN_SIDE_PIXELS = 96
+_FINE_STEPS = (
+    8  # a longer side has an even number of steps, since each new shape costs the encoder a call's time
+)
 _PADDING_PIXELS = 20  # added to a window's sides, since a small object needs more context for its size
 _MAX_SHARED_ZOOM = 1.3  # between the scales of two objects that share features
 
@@ -108,7 +111,8 @@ class FrameEncoder:
         for region in regions:
             region.box = self._fitted(region.box, region.scale)
             x0, y0, x1, y1 = np.rint(region.box).astype(int).tolist()
-            steps = np.rint(box_size(region.box) * region.scale / _STEP_PIXELS).clip(1)
+            steps = box_size(region.box) * region.scale / _STEP_PIXELS
+            steps = np.where(steps > _FINE_STEPS, 2 * np.rint(steps / 2), np.rint(steps).clip(1))
             width, height = (_STEP_PIXELS * steps).astype(int).tolist()
             boxes.append((x0, y0, x1, y1))
             shapes.append((height, width))

@@ -4,6 +4,7 @@ Each pixel hears from both keyframes along the flow, from each as far as its col
 matches. Where neither is sure, the colours that lay inside and outside the mask nearby decide.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from masklet.ops.optical_flow import Flow, photometric_error
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import expand_box
-from masklet.structures.frames import DecodedFrame
+from masklet.structures.frames import DecodedFrame, frame_stride
 from masklet.structures.images import RgbImage, crop
 from masklet.structures.masks import Mask
 
@@ -30,26 +31,36 @@ def propagate_mask(
     """Return the masks in all frames but the outer two, and how far the two sides disagree, from 0 to 1.
 
     The work is done on crops of about `pixels` that travel with the object, so a small one gets
-    flow of its own and a large one costs no more.
+    flow of its own and a large one costs no more. At high frame rates only some frames get flow, and the
+    crops between them are blended.
     """
     times = np.array([frame.time for frame in frames])
     progress = (times - times[0]) / (times[-1] - times[0])
     crops = _Crops(first, last, progress, pixels)
-    images = [crops.image(index, frame.image) for index, frame in enumerate(frames)]
+    samples = np.linspace(0, len(frames) - 1, math.ceil((len(frames) - 1) / frame_stride(frames)) + 1)
+    sampled = np.rint(samples).astype(int).tolist()
+    images = [crops.image(index, frames[index].image) for index in sampled]
     depths = _depth(crops.mask(0, first)), _depth(crops.mask(-1, last))
     odds = _colour_odds((images[0], images[-1]), depths)
     forwards, backwards = _opinions(images, depths[0]), list(_opinions(images[::-1], depths[1]))[::-1]
 
-    masks, disagreement = [], 0.0
-    for index, ((early, early_trust), (late, late_trust)) in enumerate(
-        zip(forwards, backwards, strict=True), 1
+    maps, disagreement = [depths[0].clip(-_DEPTH, _DEPTH)], 0.0
+    for index, image, (early, early_trust), (late, late_trust) in zip(
+        sampled[1:-1], images[1:-1], forwards, backwards, strict=True
     ):
         share = float(progress[index])
         weights = (1 - share) * early_trust, share * late_trust
         depth = (weights[0] * early + weights[1] * late) / (weights[0] + weights[1] + _PRIOR_WEIGHT)
-        masks.append(crops.paste(index, depth + cv2.GaussianBlur(odds[_bins(images[index])], (3, 3), 0.6)))
+        maps.append(depth + cv2.GaussianBlur(odds[_bins(image)], (3, 3), 0.6))
         disputed = np.count_nonzero(early * late < -2)  # beyond a pixel's jitter
         disagreement = max(disagreement, float(disputed / (1 + np.count_nonzero((early > 0) | (late > 0)))))
+    maps.append(depths[1].clip(-_DEPTH, _DEPTH))
+
+    masks = []
+    for index in range(1, len(frames) - 1):
+        earlier, share = divmod(float(np.interp(index, sampled, range(len(sampled)))), 1)
+        depth, later = maps[int(earlier) : int(earlier) + 2]
+        masks.append(crops.paste(index, depth + share * (later - depth) if share else depth))
     return masks, disagreement
 
 

@@ -12,6 +12,7 @@ from masklet.config import TrackingConfig
 from masklet.models import VideoSegmenter
 from masklet.models.candidates import MIN_AREA
 from masklet.structures.detections import STRONG
+from masklet.structures.frames import frame_stride
 from masklet.structures.masks import Mask
 from masklet.trackers.memory.active_track import ActiveTrack
 from masklet.trackers.memory.changes import ChangeDetector
@@ -37,6 +38,7 @@ class Timeline:
         self._segmenter = segmenter
         self._changes = changes
         self._config = config
+        self._stride = frame_stride(list(changes.frames.values()))
         self._tried: set[tuple[int, int, int]] = set()  # an id, its last frame, and where it was sought
 
     def add(self, index: int, tracks: Iterable[ActiveTrack]) -> None:
@@ -109,7 +111,10 @@ class Timeline:
             if id in before and id in after:
                 propagated[id], disagreement = self._propagate(first, last, before[id], after[id])
                 importance = before[id].score * after[id].score
-                if importance * disagreement * (last - first) > self._config.max_disagreement_frames:
+                if (
+                    importance * disagreement * (last - first) / self._stride
+                    > self._config.max_disagreement_frames
+                ):
                     sought.append(_between(before[id], after[id]))
             elif track := before.get(id) or after.get(id):
                 sought.append(track)
