@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import masklet
-from benchmarks import common, stock
+from benchmarks import common
 from masklet.video import open_video, write_video
 
 TRAINING_FRAMES = 900
@@ -82,7 +82,6 @@ def main() -> None:
                 worker.submit(measure, rest, folder, name, **settings).result()
                 for name, settings in methods.items()
             ]
-        stock_seconds = stock.seconds_a_frame(rest, range(40, 494, 80))
     header = (
         "The rest",
         "J&F in view",
@@ -91,7 +90,7 @@ def main() -> None:
         "Empty frames with a mask",
         "Frames a second",
     )
-    common.print_table([*header, "× stock"], ([*row, stock_seconds * row[-1]] for row in rows))
+    common.print_table(header, rows)
 
 
 if __name__ == "__main__":

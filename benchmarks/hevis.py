@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import masklet
-from benchmarks import common, stock
+from benchmarks import common
 from masklet.video import open_video
 
 SEEN = (
@@ -58,9 +58,6 @@ def main() -> None:
             )
         with common.worker() as worker:
             figures = worker.submit(measure, options.data, folder).result()
-    clips = footage(options.data)["crossings"].values()
-    stock_seconds = sum(stock.seconds_a_frame(path, [36]) for path in clips) / len(clips)
-    figures["× stock, seen"] = stock_seconds * figures["frames a second, seen"]
     common.print_table(list(figures), [figures.values()])
 
 

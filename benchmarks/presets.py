@@ -1,8 +1,10 @@
 """Measure each preset's accuracy, speed and peak memory, and optionally another version's beside it."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import masklet
 from benchmarks import common, streets
@@ -53,11 +55,27 @@ def _count_short_tracks(tracks: masklet.Tracks) -> int:
     )
 
 
-def measure(data: Path, name: str, methods: dict[str, TimedRuns], output: Path) -> None:
-    """Print the tables for one dataset.
+def measure(
+    data: Path, name: str, presets: Sequence[str], against: Path | None, output: Path
+) -> dict[str, dict[str, Any]]:
+    """Print the tables for one dataset, and return each method's figures.
 
-    The methods take turns on each video, so that a slow spell of the machine falls on them all.
+    `against` is the `src` folder of another version, whose `accurate` is left out for the time that it takes.
     """
+    versions = {preset: (preset, None) for preset in presets}
+    versions |= {f"{p} (other version)": (p, against) for p in presets if against and p != "accurate"}
+    with ExitStack() as stack:
+        methods = {
+            method: stack.enter_context(TimedRuns(common.preset_settings(preset), source))
+            for method, (preset, source) in versions.items()
+        }
+        return _measure_in_turn(data, name, methods, output)
+
+
+def _measure_in_turn(
+    data: Path, name: str, methods: dict[str, TimedRuns], output: Path
+) -> dict[str, dict[str, Any]]:
+    """The methods take turns on each video, so that a slow spell of the machine falls on them all."""
     videos, warm_shapes = common.videos(data, name), set()
     folders = {method: output / str(number) for number, method in enumerate(methods)}
     seconds = dict.fromkeys(methods, 0.0)
@@ -71,13 +89,16 @@ def measure(data: Path, name: str, methods: dict[str, TimedRuns], output: Path) 
 
     frames = sum(tracks.video.num_frames for tracks in masklet.load_all(output / "0").values())
     figures, by_video = zip(*(accuracy(data, name, folder) for folder in folders.values()), strict=True)
-    rows = (
-        (method, round(1000 * seconds[method] / frames), common.peak_gigabytes(runs.pid), *own.values())
+    rows = {
+        method: {"ms a frame": 1000 * seconds[method] / frames, "Peak GB": common.peak_gigabytes(runs.pid)}
+        | own
         for (method, runs), own in zip(methods.items(), figures, strict=True)
-    )
-    common.print_table((name, "ms a frame", "Peak GB", *figures[0]), rows)
+    }
+    header = name, "ms a frame", "Peak GB", *figures[0]
+    common.print_table(header, ((method, *row.values()) for method, row in rows.items()))
     if by_video[0]:
         common.print_table(("", *methods), ((video, *(each[video] for each in by_video)) for video in videos))
+    return rows
 
 
 def _warm_up(methods: dict[str, TimedRuns], height: int, width: int) -> None:
@@ -96,16 +117,9 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
-    versions = {"": None} | ({" (other version)": options.against} if options.against else {})
     for name in options.sets:
-        with ExitStack() as stack:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory())
-            methods = {
-                preset + version: stack.enter_context(TimedRuns(common.preset_settings(preset), source))
-                for preset in options.presets
-                for version, source in versions.items()
-            }
-            measure(options.data, name, methods, Path(options.keep or scratch, name))
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(options.data, name, options.presets, options.against, Path(options.keep or scratch, name))
 
 
 if __name__ == "__main__":

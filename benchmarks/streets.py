@@ -26,7 +26,9 @@ def recorded_detector(preset: str, recordings: Path) -> RecordedDetector:
     return RecordedDetector(masklet.Pipeline(preset=preset, device="cpu").components.detector, recordings)
 
 
-def track_boxes(peer: str, video: Path, detector: masklet.Detector) -> dict[float, masklet.Tracks]:
+def track_boxes(
+    peer: str, video: Path, detector: masklet.Detector, thresholds: Collection[float] = _THRESHOLDS
+) -> dict[float, masklet.Tracks]:
     """Run a box tracker with its default settings on every frame, once for each threshold."""
     import supervision
     import trackers
@@ -34,9 +36,9 @@ def track_boxes(peer: str, video: Path, detector: masklet.Detector) -> dict[floa
     times = [frame.time for frame in open_video(video).frames()]
     frame_rate = 1 / float(np.median(np.diff(times)))
     instances = {
-        threshold: getattr(trackers, _PEERS[peer])(frame_rate=frame_rate) for threshold in _THRESHOLDS
+        threshold: getattr(trackers, _PEERS[peer])(frame_rate=frame_rate) for threshold in thresholds
     }
-    rows: dict[float, list[MaskRow]] = {threshold: [] for threshold in _THRESHOLDS}
+    rows: dict[float, list[MaskRow]] = {threshold: [] for threshold in thresholds}
     for frame in open_video(video).frames():
         found = detector(frame.image)
         scores = found.class_scores[:, list(detector.labels).index("person")]

@@ -55,6 +55,18 @@ def test_an_object_that_shows_in_front_of_a_still_one_is_found(preset):
 
 
 @sparse
+def test_twice_the_frame_rate_takes_no_more_keyframes_and_loses_no_accuracy(preset):
+    def keyframes(fps):
+        xs = [10 + 60 * frame // fps for frame in range(2 * fps)]
+        segmenter = Mock(wraps=toys.Segmenter(), identity="toy")
+        tracks = toys.run(walk("blue", xs), preset=preset, segmenter=segmenter, fps=fps)
+        assert [frame.boxes[0, 0] for frame in tracks.frames()] == pytest.approx(xs, abs=2)
+        return segmenter.encode_regions.call_count
+
+    assert keyframes(60) <= keyframes(30)
+
+
+@sparse
 def test_steady_motion_needs_few_keyframes_and_a_leap_gets_more(preset):
     def keyframes(xs):
         segmenter = Mock(wraps=toys.Segmenter(), identity="toy")

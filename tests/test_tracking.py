@@ -63,9 +63,12 @@ def test_identical_cars_that_stop_out_of_sight_count_as_two(run):
     assert len(run(approach + PAUSE + approach)) == 2
 
 
-def test_an_object_that_returns_with_a_twin_in_view_is_not_reidentified(run):
-    xs = [*OUT_LEFT, *[-99] * 20, *IN_LEFT]
-    assert len(run([scene(("red", 160, 40), ("red", x, 40)) for x in xs])) == 3
+def test_an_object_that_returns_with_a_twin_in_view_is_reidentified_only_after_a_moment(run):
+    def count(frames_away):
+        xs = [*OUT_LEFT, *[-99] * frames_away, *IN_LEFT]
+        return len(run([scene(("red", 160, 40), ("red", x, 40)) for x in xs]))
+
+    assert (count(20), count(80)) == (2, 3)
 
 
 @pytest.mark.parametrize("missed", [range(10, 14), range(46, 51), range(4)], ids=["gap", "seam", "arrival"])

@@ -44,11 +44,11 @@ class TrackingConfig:
     change_levels: Annotated[int, _Range(0, 255)] = 24
     """The grey levels by which a pixel must differ to have changed. What has not changed costs no network."""
 
-    keyframe_cells: Annotated[int, _Range(36, 4096)] = 400
+    keyframe_cells: Annotated[int, _Range(36, 4096)] = 450
     """The cells of 16×16 pixels that a keyframe's windows may have in all. The largest objects give way."""
     min_object_pixels: Annotated[int, _Range(16, 512)] = 60
     """A smaller object is enlarged to this size for the segmenter, as the square root of its box's area."""
-    context: _Factor = 0.22
+    context: _Factor = 0.2
     """The margin around an object in its window, as a share of its size."""
     search_growth_per_second: _Factor = 0.5
     """How fast that share grows while the object is hidden."""
@@ -99,7 +99,7 @@ class TrackingConfig:
     """The similarity that it needs if the object vanished somewhere else, or in another shot."""
     class_mismatch_penalty: _Share = 0.15
     """How much more it needs if the detector gave the two tracklets different classes."""
-    max_link_distance: _Factor = 1.0
+    max_link_distance: _Factor = 1.5
     """How far from where it is expected an object may come back, in object sizes."""
 
     def __post_init__(self) -> None:
@@ -133,12 +133,13 @@ PRESETS = {
     "fast": TrackingConfig(
         size=320,
         keyframe_gap_seconds=0.52,
-        keyframe_cells=250,
+        keyframe_cells=200,
         start_confidence=0.75,
-        max_disagreement_frames=4,
-        min_object_pixels=44,
+        max_disagreement_frames=5,
+        context=0.22,
+        min_object_pixels=40,
         num_memories=2,
-        propagation_pixels=14_000,
+        propagation_pixels=10_000,
     ),
 }
 

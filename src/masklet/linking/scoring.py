@@ -20,7 +20,7 @@ _Floats = NDArray[np.float64]
 _Indices = NDArray[np.intp]
 
 _DISTRACTOR_MARGIN = 0.02  # unless the object was just here, a link must beat any distractor by this much
-_BRIEF_GAP_SECONDS = 0.6
+_BRIEF_GAP_SECONDS = 2.5
 _HANDOVER_SECONDS = 0.4
 """An object that something passes in front of may be two tracklets, a part each, for this long."""
 

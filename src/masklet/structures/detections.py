@@ -104,5 +104,5 @@ def _as_mask(mask: Mask | NDArray[Any]) -> Mask:
 
 STRONG = 0.5
 """A detection this confident may correct a mask. A weaker one only keeps a track alive."""
-SURE = 0.7
+SURE = 0.6
 """An object with this score needs no second detection, if it was gone before the detector looked again."""

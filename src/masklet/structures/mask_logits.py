@@ -12,7 +12,7 @@ from masklet.structures.boxes import box_size, expand_box
 from masklet.structures.images import upsample_map
 from masklet.structures.masks import Mask
 
-_THRESHOLD = -0.5  # upsampling rounds corners and thin parts off, and this gives them back
+_THRESHOLD = -0.25  # upsampling rounds corners and thin parts off, and this gives them back
 _CERTAIN = 10.0
 
 

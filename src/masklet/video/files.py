@@ -34,4 +34,5 @@ def length(path: Path) -> tuple[int | None, float | None]:
 def lazy_frames(path: Path) -> Iterator[LazyFrame]:
     """Yield a file's frames from its start."""
     with open_file(path) as container:
+        decoding.video_stream(container, path).cctx.thread_type = "AUTO"  # several frames at once
         yield from decoding.lazy_frames(container, path)

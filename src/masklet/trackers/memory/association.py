@@ -53,11 +53,26 @@ def associate(
     for claim in engine.prompt(afresh, found.boxes[[rows[track.id] for track in afresh]]):
         if engine.is_stranger(claim):
             claim = replace(claim, track=new_track(rows.pop(claim.track.id)))
-        if claim.track.id not in claims or claim.score > claims[claim.track.id].score:
+        undetected = [each for id, each in claims.items() if id not in rows]
+        if not claim.track.memories and (part := _part_of(claim, undetected, engine.config)):
+            rows[part.track.id] = rows.pop(claim.track.id)
+            claims[part.track.id] = replace(claim, track=part.track)
+        elif claim.track.id not in claims or claim.score > claims[claim.track.id].score:
             claims[claim.track.id] = claim
     if found.masks:
         claims |= {id: claims[id].redrawn(found.masks[rows[id]]) for id in claims.keys() & rows.keys()}
     return engine.without_duplicates(list(claims.values())), rows
+
+
+def _part_of(whole: Claim, claims: Sequence[Claim], config: TrackingConfig) -> Claim | None:
+    """Return the largest claim of its kind that lies within a mask. Memory may shrink to an object's part."""
+    parts = [
+        claim
+        for claim in claims
+        if claim.track.is_kin(whole.track)
+        and claim.mask.intersection(whole.mask) > config.duplicate_overlap * claim.mask.area
+    ]
+    return max(parts, key=lambda claim: claim.mask.area, default=None)
 
 
 def _match_in_stages(
