@@ -44,8 +44,8 @@ class TrackingConfig:
     change_levels: Annotated[int, _Range(0, 255)] = 24
     """The grey levels by which a pixel must differ to have changed. What has not changed costs no network."""
 
-    keyframe_cells: Annotated[int, _Range(36, 4096)] = 450
-    """The cells of 16×16 pixels that a keyframe's windows may have in all. The largest objects give way."""
+    keyframe_cells: Annotated[int, _Range(36, 8192)] = 720
+    """The cells of 16×16 pixels that a keyframe's windows may have in all, and twice what one may have."""
     min_object_pixels: Annotated[int, _Range(16, 512)] = 60
     """A smaller object is enlarged to this size for the segmenter, as the square root of its box's area."""
     context: _Factor = 0.2
@@ -125,7 +125,7 @@ PRESETS = {
         min_coasting_iou=1,
         max_disagreement_frames=0.1,
         num_memories=4,
-        keyframe_cells=1400,
+        keyframe_cells=2000,
         min_object_pixels=72,
         max_tile_zoom=4,
     ),
@@ -133,9 +133,8 @@ PRESETS = {
     "fast": TrackingConfig(
         size=320,
         keyframe_gap_seconds=0.52,
-        keyframe_cells=200,
-        start_confidence=0.75,
-        max_disagreement_frames=5,
+        keyframe_cells=340,
+        max_disagreement_frames=4,
         context=0.22,
         min_object_pixels=40,
         num_memories=2,
@@ -149,8 +148,8 @@ def _for_boxes(preset: str, **changes: Any) -> TrackingConfig:
 
 
 BOX_PRESETS = {
-    "accurate": _for_boxes("accurate", keyframe_cells=1800, min_object_pixels=112, num_memories=7),
-    "balanced": _for_boxes("balanced", keyframe_cells=1000, min_object_pixels=88, num_memories=4),
-    "fast": _for_boxes("fast", keyframe_cells=400, min_object_pixels=64, num_memories=3),
+    "accurate": _for_boxes("accurate", keyframe_cells=2800, min_object_pixels=112, num_memories=7),
+    "balanced": _for_boxes("balanced", keyframe_cells=1600, min_object_pixels=88, num_memories=4),
+    "fast": _for_boxes("fast", keyframe_cells=640, min_object_pixels=64, num_memories=3),
 }
 """With no detector to mend a mask or find a lost object, memory gets more to go by and searches wider."""

@@ -54,14 +54,14 @@ class FrameEncoder:
         self._frame_size = np.array(frame.image.shape[1::-1], float)
         self._frame_scale = config.size / self._frame_size.min()
         self._embeddings: dict[_Region, VideoEmbedding] = {}
-        self._max_cells = float(config.keyframe_cells)
+        self._max_cells = config.keyframe_cells / 2
 
     def share_budget(self, search_regions: Sequence[FloatArray]) -> None:
         """Limit the size of a window, so that these together keep to the budget. The largest give way."""
         wanted = sorted(self._cells(box, self._frame_scale) for box in search_regions)
         left = float(self._config.keyframe_cells)
         for count, cells in zip(range(len(wanted), 0, -1), wanted, strict=True):
-            self._max_cells = left / count
+            self._max_cells = min(left / count, self._config.keyframe_cells / 2)
             left -= min(cells, self._max_cells)
 
     def windows(self, search_regions: Sequence[FloatArray]) -> list[VideoEmbedding]:
