@@ -58,11 +58,11 @@ def plot(path: Path, points: Points, yolo: dict[str, float]) -> None:
     axes.semilogx(*zip(*(points[preset] for preset in PRESETS), strict=True), "o-", color="tab:blue")
     axes.semilogx(*points["BoT-SORT"], "s", color="grey")
     for name, point in points.items():
-        axes.annotate(name, point, (4, 6), textcoords="offset points", ha="center")
+        axes.annotate(name, point, (-4, 6), textcoords="offset points", ha="right")
     for name, milliseconds in yolo.items():
         axes.axvline(milliseconds, color="grey", linestyle=":", zorder=0)
-        place = {"transform": axes.get_xaxis_transform(), "rotation": 90, "ha": "right"}
-        axes.text(milliseconds, 0.03, f"{name}, IDF1 unmeasured", color="grey", size=8, **place)
+        place = {"transform": axes.get_xaxis_transform(), "ha": "center"}
+        axes.text(milliseconds, 1.02, f"{name}\nIDF1 unmeasured", color="grey", size=8, **place)
     axes.set_xticks([10, 20, 50, 100, 200])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from masklet import MaskletError
 from masklet.models import Checkpoint, TransformersDetector
-from masklet.models.runtime import cache
+from masklet.models.runtime import cache, worker
 from tests import toy_checkpoints
 from tests.scenes import scene
 
@@ -84,6 +84,23 @@ def test_the_cache_drops_the_longest_unused_graphs_and_nothing_else(monkeypatch,
     cache.use(ours / "a")
     assert [folder.name for folder in folders if folder.exists()] == ["notes", "a", "c"]
     assert cache.read(ours / "card.json")
+
+
+def _write_pid(path):
+    path.write_text(f"{os.getpid()} {os.environ['MASKLET_CACHE']}")
+
+
+def test_one_process_serves_calls_in_a_row_until_one_fails(tmp_path, monkeypatch):
+    def pid_and_cache():
+        assert worker.call(_write_pid, tmp_path / "pid") is None
+        return (tmp_path / "pid").read_text().split(" ", 1)
+
+    first, _ = pid_and_cache()
+    monkeypatch.setenv("MASKLET_CACHE", "elsewhere")
+    assert pid_and_cache() == [first, "elsewhere"]
+    assert "invalid literal" in worker.call(int, "x")
+    assert worker.call(os._exit, 9) == "its compilation was killed"
+    assert pid_and_cache()[0] not in (first, str(os.getpid()))
 
 
 def test_the_compiling_process_ends_with_a_killed_run(tmp_path):

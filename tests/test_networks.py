@@ -17,7 +17,6 @@ from masklet.models import (
     Sam2,
     TransformersDetector,
     classifier,
-    detector,
     reid,
     sam2,
 )
@@ -87,14 +86,20 @@ def by_cell(maps, cells):
 @pytest.mark.parametrize(
     ("role", "load", "spec", "side"),
     [
-        ("detector", detector.load_module, detector.DETECT, 448),
         ("classifier", classifier.load_module, classifier.CLASSIFY, 224),
         ("reid", reid.load_module, reid.EMBED, 112),
     ],
-    ids=["detector", "classifier", "reid"],
+    ids=["classifier", "reid"],
 )
 def test_a_compiled_graph_in_f32_equals_pytorch(checked_in_f32, role, load, spec, side):
     checked_in_f32(default_network(role, load), spec, [resize(CAT, side, side)[None]], atol=2e-3)
+
+
+def test_the_detectors_one_graph_in_f32_equals_pytorch_at_another_size(on_both_backends, monkeypatch):
+    monkeypatch.setenv("MASKLET_PRECISION", "f32")
+    compiled, expected = on_both_backends(lambda: TransformersDetector(size=256)(CAT[:120]))
+    np.testing.assert_allclose(compiled.class_scores, expected.class_scores, atol=2e-3)
+    np.testing.assert_allclose(compiled.boxes, expected.boxes, atol=0.5)
 
 
 def test_the_segmenters_compiled_graphs_in_f32_equal_pytorch_at_any_size(on_both_backends, monkeypatch):

@@ -18,7 +18,7 @@ from masklet.models.runtime import cache, precision, torch_backend, worker
 from masklet.models.runtime.backends import Network
 from masklet.models.runtime.graphs import GraphSpec
 from masklet.training.engine import trainer
-from tests.toy_graphs import Sound, Spoiled
+from tests.toy_graphs import Sound, Spoiled, Transformer
 
 PROBE = precision.probe_images(32, 32)
 OTHER = precision.probe_images(32, 32, "cat")
@@ -64,6 +64,15 @@ def test_a_graph_that_int8_spoils_stays_in_f32(error_in, caplog):
     assert "so it runs" not in caplog.text
     assert error_in("int8", Spoiled, SPOILED) < 0.01
     assert "in int8, so it runs in f32" in caplog.text
+
+
+def test_linear_layers_are_quantized_around_an_outlier_unless_they_are_named(error_in):
+    from masklet.models.runtime.quantize import kernels
+
+    if not kernels().has_quick_linear_layers:
+        pytest.skip("this processor keeps linear layers in f32")
+    assert 1e-4 < error_in("int8", Transformer) < 0.02
+    assert error_in("int8", Transformer, GraphSpec("named", float_layers=["second", "third"])) < 1e-4
 
 
 def test_a_backbone_whose_accuracy_is_unknown_has_a_stricter_check(checkpoint, error_in, monkeypatch):

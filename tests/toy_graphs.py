@@ -29,6 +29,23 @@ class Spoiled(Sound):
             self.second.bias.fill_(-4096)
 
 
+class Transformer(nn.Module):
+    """Two linear layers that share an input with a channel far larger than the rest, as in attention."""
+
+    def __init__(self, folder=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second, self.third = nn.Linear(3, 128), nn.Linear(128, 128), nn.Linear(128, 128)
+        with torch.no_grad():
+            self.first.weight[0] *= 50
+            self.second.weight[:, 0] /= 50
+            self.third.weight[:, 0] /= 50
+
+    def forward(self, images):
+        x = self.first(images.reshape(-1, 3).float() / 255)
+        return (self.second(x)[None], self.third(x)[None])
+
+
 class Stalled(nn.Module):
     """It says that it is being compiled, through a pipe in its folder, and then waits."""
 

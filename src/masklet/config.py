@@ -144,7 +144,7 @@ PRESETS = {
 
 
 def _for_boxes(preset: str, **changes: Any) -> TrackingConfig:
-    return replace(PRESETS[preset], search_growth_per_second=2.5, extent_seconds=2.0, **changes)
+    return replace(PRESETS[preset], context=0.22, search_growth_per_second=2.5, extent_seconds=2.0, **changes)
 
 
 BOX_PRESETS = {

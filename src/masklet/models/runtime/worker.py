@@ -21,25 +21,27 @@ _IDLE_SECONDS = 3
 
 
 class _Worker:
-    """The parent's side. Its methods hold `lock`."""
+    """The parent's side. Each call runs with the parent's environment, folder and import path as they are."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._calls = 0
 
     def call(self, function: Callable[..., None], *arguments: Any) -> str | None:
         """Call a picklable function in the process, and return why it failed if it did."""
-        with self.lock:
+        with self._lock:
             self._calls += 1
-            self._process = process = self._process or _start()
+            if not self._process or self._process.poll() is not None:
+                self._process = _start()
+            process = self._process
             assert process.stdin
             assert process.stdout
             cause: str | None = "its compilation was killed"
             try:
                 with suppress(BrokenPipeError, EOFError):
                     request = pickle.dumps((function, arguments))
-                    pickle.dump((dict(os.environ), Path.cwd(), request), process.stdin)
+                    pickle.dump((dict(os.environ), Path.cwd(), sys.path, request), process.stdin)
                     process.stdin.flush()
                     cause = pickle.load(process.stdout)
             finally:
@@ -52,7 +54,7 @@ class _Worker:
 
     def _stop(self, calls: int) -> None:
         """End the process, unless it has been called again since it had that many calls."""
-        with self.lock:
+        with self._lock:
             if self._process and calls == self._calls:
                 process, self._process = self._process, None
                 with suppress(BrokenPipeError), process:
@@ -74,7 +76,7 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     for stream in (0, 1):  # libraries may print, and on Windows a pending read would block imports
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    calls: queue.SimpleQueue[tuple[dict[str, str], str, bytes]] = queue.SimpleQueue()
+    calls: queue.SimpleQueue[tuple[dict[str, str], Path, list[str], bytes]] = queue.SimpleQueue()
 
     def receive() -> None:
         try:
@@ -85,8 +87,9 @@ def main() -> None:
 
     threading.Thread(target=receive, daemon=True).start()
     while True:
-        environment, folder, request = calls.get()
+        environment, folder, sys.path[:], request = calls.get()
         try:
+            os.environ.clear()
             os.environ.update(environment)
             os.chdir(folder)
             import_hub()
