@@ -232,6 +232,14 @@ def test_a_window_is_cut_from_the_features_of_its_region(sam2, on_torch):
     assert whole.window(np.array([170.0, -20, 230, 40])).region.tolist() == [128, 0, 192, 64]
 
 
+def test_a_boxs_masks_stay_near_it(sam2, on_torch):
+    boxes = np.float32([(80, 40, 100, 60)])
+    embedding = Sam2(sam2, 128).encode(IMAGE, boxes)
+    assert max(each.to_mask(IMAGE.shape[:2]).area for each in embedding.decode(boxes[0])) > 40**2
+    (candidates,) = embedding.segment(boxes)
+    assert 0 < max(max(each.mask.patch.shape) for each in candidates) < 40
+
+
 def test_threads_that_share_a_sam2_get_what_one_thread_does(sam2, on_torch):
     segmenter = Sam2(sam2, 64)
     embeddings = [segmenter.encode(IMAGE, np.float32([box])) for box in (BOX, (0, 0, WIDTH, HEIGHT))]

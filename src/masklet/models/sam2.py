@@ -29,7 +29,7 @@ from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
 from masklet.models.runtime.precision import PROBE_BOX, probe_images
 from masklet.settings import DEFAULT_SEGMENTER
 from masklet.structures.arrays import FloatArray
-from masklet.structures.boxes import Box, box_centre, box_size
+from masklet.structures.boxes import Box, box_centre, box_size, expand_box
 from masklet.structures.images import RgbImage, crop, resize
 from masklet.structures.mask_logits import MaskLogits
 from masklet.utils.files import PathLike
@@ -44,6 +44,7 @@ BOX_CORNERS = np.array([2, 3])
 
 _NO_POINT = np.array([-1]), np.zeros((1, 1, 2), np.float32)
 _DECODER_BATCH_SIZE = 32
+_MARGIN = 0.15  # of a box's size
 _MEMORY_TOKENS = 80
 _R2_STEPS = 0.7548776662, 0.5698402910  # of Roberts's low-discrepancy sequence, which dithers a grid evenly
 _PROBE_SHAPE = 288, 256
@@ -116,11 +117,19 @@ class Sam2Embedding:
         return replace(self, features=features, region=covered.ravel())
 
     def segment(self, boxes: FloatArray) -> Iterator[list[MaskCandidate]]:
-        """Yield four candidates for each of (n, 4) boxes, SAM's favourite first."""
+        """Yield four candidates for each of (n, 4) boxes, SAM's favourite first.
+
+        Each is cut off a little outside its box, since what lies further away is another object.
+        """
         height, width = self.frame_shape
         for start in range(0, len(boxes), _DECODER_BATCH_SIZE):
-            for candidates in self._prompt(boxes[start : start + _DECODER_BATCH_SIZE]):
-                yield [MaskCandidate(each.to_mask((height, width)), each.iou) for each in candidates]
+            batch = boxes[start : start + _DECODER_BATCH_SIZE]
+            for box, candidates in zip(batch, self._prompt(batch), strict=True):
+                x, y = _MARGIN * box_size(box) + self._cell_size / 2
+                near = expand_box(tuple(box.astype(int).tolist()), x, y, height, width)
+                yield [
+                    MaskCandidate(each.to_mask((height, width)).within(near), each.iou) for each in candidates
+                ]
 
     def decode(self, box: FloatArray | None) -> list[MaskLogits]:
         """Return four candidates for a box of shape (4,) or for the memories alone, SAM's favourite first."""

@@ -131,6 +131,10 @@ class Mask:
             return self
         return Mask.from_patch(self.patch & ~other.crop_to(self.box), self.x, self.y, self.frame_shape)
 
+    def within(self, box: Box) -> "Mask":
+        """Return the part of this mask that lies in a box."""
+        return Mask.from_patch(self.crop_to(box), box[0], box[1], self.frame_shape)
+
     def cleaned(self, share: float) -> "Mask":
         """Return the mask without the specks and the holes that are under `share` of its area, or tiny."""
         if self._is_one_piece:
