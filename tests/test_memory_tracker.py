@@ -145,7 +145,7 @@ def test_neighbours_share_a_region_and_distant_objects_do_not():
 def test_a_tiny_object_is_enlarged_and_a_huge_one_keeps_to_the_budget():
     ((x0, _, x1, _),), ((_, width),) = encoded([(500, 500, 530, 530)])
     assert width > 2 * (x1 - x0)
-    _, ((height, width),) = encoded([(100, 100, 1800, 1000)], keyframe_cells=200)
+    _, ((height, width),) = encoded([(100, 100, 1800, 1000)], keyframe_cells=400)  # one may have half
     assert 200 <= height * width / 16**2 < 280
 
 

@@ -94,7 +94,7 @@ def test_the_compiled_graphs_equal_their_sources_and_hold_no_flows(learned):
     inputs = [np.ascontiguousarray(scenes.scene(("red", 20, 10))[None, :64, :96])]
     for spec in (graphs.ENCODE, graphs.DECODE):
         expected = torch_backend.torch_graph(network, spec, "cpu")(*inputs)
-        compiled = openvino_backend.compiled_graph(checkpoint, graphs.load_module, spec, inputs)
+        compiled = openvino_backend.compiled_graph(checkpoint, graphs.load_module, spec, inputs, [inputs])
         for ours, theirs in zip(compiled(*inputs), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=2e-3)
         inputs = [np.roll(level, frame, 3) for frame in range(4) for level in map(np.asarray, expected)]

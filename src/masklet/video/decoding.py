@@ -1,5 +1,6 @@
 """Decode an open file or stream into frames whose times always rise."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,9 @@ SIZE_LIMIT_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
 """With these FFmpeg options, a decoder allocates no frame above the limit."""
 
 _DURATION_TOLERANCE_SECONDS = 0.5
+
+# We give one set of options to all protocols and containers, and each takes those that it knows.
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=r"masklet\.video\.")
 
 
 class Clock:

@@ -34,5 +34,5 @@ def length(path: Path) -> tuple[int | None, float | None]:
 def lazy_frames(path: Path) -> Iterator[LazyFrame]:
     """Yield a file's frames from its start."""
     with open_file(path) as container:
-        decoding.video_stream(container, path).cctx.thread_type = "AUTO"  # several frames at once
+        # Decoding several frames at once would be quicker, but then a cut-off file raises no error.
         yield from decoding.lazy_frames(container, path)
