@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from pycocotools import mask as coco
@@ -39,10 +39,9 @@ def write_objects(videos: Sequence[Tracks], path: Path) -> None:
 
 def _mask_rows(tracks: Tracks) -> Iterator[list[object]]:
     video_name, track_cells = _escape_formula(tracks.video.name), {t.id: _track_cells(t) for t in tracks}
-    entries = (
-        (_time_cells(frame), *entry)
+    entries = chain.from_iterable(
+        zip(repeat(_time_cells(frame)), frame.ids, frame.masks, frame.scores, frame.origins)
         for frame in tracks.frames()
-        for entry in zip(frame.ids, frame.masks, frame.scores, frame.origins, strict=True)
     )
     while batch := list(islice(entries, _BATCH_MASKS)):
         geometries = _geometry_cells([mask for _, _, mask, _, _ in batch])

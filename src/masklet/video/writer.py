@@ -75,8 +75,8 @@ def write_video(
         stream: Any = container.add_stream(
             codec.name, Fraction(fps).limit_denominator(1001), dict(codec.options)
         )
-        stream.cctx.height, stream.cctx.width = height + pad_y, width + pad_x
         context = stream.cctx
+        context.height, context.width = height + pad_y, width + pad_x
         context.pix_fmt, context.time_base = codec.pixel_format, _TIME_BASE
         context.colorspace = context.color_primaries = context.color_trc = _BT709
         context.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)

@@ -51,17 +51,16 @@ def encode_window(model: Any, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     def by_cell(features: Tensor, channels: int) -> Tensor:
         return features.reshape(rows, columns, 2, 2, channels).transpose(1, 2).reshape(2 * rows, -1, channels)
 
-    fine, middle, coarse, top = zip(stages, map(conv_as_linear, reversed(neck.convs)), strict=True)
-    width = len(top[1].weight)
-    merged = coarse[1](coarse[0]).reshape(-1, 4, width) + top[1](top[0])[:, None]
-    to_middle, to_fine = (
-        composed(lateral, conv_as_linear(conv))
-        for lateral, conv in ((middle[1], decoder.conv_s1), (fine[1], decoder.conv_s0))
-    )
+    fine, middle, coarse, top = stages
+    from_top, from_coarse, from_middle, from_fine = map(conv_as_linear, neck.convs)
+    width = len(from_top.weight)
+    merged = from_coarse(coarse).reshape(-1, 4, width) + from_top(top)[:, None]
+    to_middle = composed(from_middle, conv_as_linear(decoder.conv_s1))
+    to_fine = composed(from_fine, conv_as_linear(decoder.conv_s0))
     return (
         by_cell(merged, width),
-        by_cell(to_middle(middle[0]), 4 * len(to_middle.weight)),
-        by_cell(to_fine(fine[0]), 16 * len(to_fine.weight)),
+        by_cell(to_middle(middle), 4 * len(to_middle.weight)),
+        by_cell(to_fine(fine), 16 * len(to_fine.weight)),
     )
 
 

@@ -43,10 +43,9 @@ def attend_to_memory(
     attention = model.memory_attention
     in_cells = torch.arange(-_REACH_STEPS, _REACH_STEPS + 1, device=tokens.device)[:, None] / STEPS_PER_CELL
     angles = in_cells * attention.rotary_emb.inv_freq
+    cos, sin = angles.cos(), angles.sin()
     cells, places = (each.clamp(-_REACH_STEPS, _REACH_STEPS) + _REACH_STEPS for each in (cells, places))
-    rotation, key_rotation = (
-        (_look_up(angles.cos(), at), _look_up(angles.sin(), at)) for at in (cells, places)
-    )
+    rotation, key_rotation = ((_look_up(cos, at), _look_up(sin, at)) for at in (cells, places))
 
     x = features + _look_up(
         _INPUT_POSITION_WEIGHT * _sine_positions(in_cells, model.hidden_dim), cells.flip(1)

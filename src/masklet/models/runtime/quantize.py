@@ -35,7 +35,7 @@ def kernels() -> Kernels:
     """Try the kernels on a linear layer with the largest inputs and weights."""
     x, ones = op.parameter([-1, 64], np.float32), np.ones((64, 64), np.float32)
     y = op.matmul(
-        _as_uint8(x, 255),
+        _as_bytes(x, 0, 255),
         _dequantized(127 * ones.astype(np.int8), np.full((64, 1), 1 / 127, np.float32)),
         False,
         True,
@@ -65,9 +65,10 @@ def quantize(model: Any, samples: Sequence[Arrays], float_layers: Sequence[str] 
     for activation, (lows, highs) in zip(maps, ranges, strict=False):
         ports = [port for port in activation.get_target_inputs() if not _type(port).startswith("Reduce")]
         if lows.min() < 0:
-            _connect(_as_int8(activation, max(-lows.min(), highs.max())), ports)
+            peak = max(-lows.min(), highs.max())
+            _connect(_as_bytes(activation, -peak * 128 / 127, peak), ports)  # so that 0 is a level
         else:
-            _connect(_as_uint8(activation, highs.mean()), ports)  # the residual sums read bytes too
+            _connect(_as_bytes(activation, 0, highs.mean()), ports)  # the residual sums read bytes too
     for layer in convolutions:
         _connect(_dequantized(*_quantize_weight(_constant(layer))), [layer.input(1)])
     for layers, (lows, highs) in zip(readers.values(), ranges[len(maps) :], strict=True):
@@ -123,7 +124,7 @@ def _quantize_linear_layers(layers: Sequence[Any], low: Float32Array, high: Floa
 
     # Without the maximum, OpenVINO folds the scaling into the rounding, which has a slow kernel by channel.
     levels = op.maximum(op.add(op.multiply(layers[0].input_value(0), 1 / steps), zero), np.float32(0))
-    x = _as_uint8(levels, 255)
+    x = _as_bytes(levels, 0, 255)
     for layer, weight in zip(layers, weights, strict=True):
         integers, scales = _quantize_weight(weight * steps)
         y = op.matmul(x, _dequantized(integers, scales), False, True)
@@ -142,16 +143,10 @@ def _dequantized(integers: NDArray[np.int8], scales: Float32Array) -> Any:
     return op.multiply(op.convert(op.constant(integers), "f32"), scales)
 
 
-def _as_uint8(activation: Any, peak: float) -> Any:
-    """Return a node that rounds an activation to 256 levels from 0 to `peak`."""
-    low, high = np.float32(0), np.float32(peak)
-    return op.fake_quantize(activation, low, high, low, high, 256)
-
-
-def _as_int8(activation: Any, peak: float) -> Any:
-    """Return a node that rounds an activation to 256 levels around 0, up to `peak`."""
-    low, high = np.float32(-peak * 128 / 127), np.float32(peak)
-    return op.fake_quantize(activation, low, high, low, high, 256)
+def _as_bytes(activation: Any, low: float, high: float) -> Any:
+    """Return a node that rounds an activation to 256 levels from `low` to `high`."""
+    limits = np.float32(low), np.float32(high)
+    return op.fake_quantize(activation, *limits, *limits, 256)
 
 
 def _compile(model: Any) -> Any:
