@@ -1,7 +1,5 @@
 """The region of an image that SAM 2 encodes, and the way between its coordinates and the image's."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from masklet.structures.arrays import FloatArray
@@ -13,8 +11,6 @@ CELL_PIXELS = 16
 STEPS_PER_CELL = 8
 """How finely a memory is lined up with a window."""
 
-_CALL_PIXELS = 128**2  # a call of the encoder costs as much as this many pixels more
-_MAX_STRIP_PIXELS = 400**2  # beyond this, global attention costs more than a call
 _GRID_STEPS = 16  # a region's edges lie on this many steps across the image, so that it holds still
 
 
@@ -38,21 +34,6 @@ def input_shape_for(region: Box, size: int) -> tuple[int, int]:
     shapes = (short, short), (short, long), (long, short)
     x0, y0, x1, y1 = region
     return max(shapes, key=lambda shape: min(1.25 * shape[0], y1 - y0) * min(1.25 * shape[1], x1 - x0))
-
-
-def pack_strips(shapes: Sequence[tuple[int, int]]) -> list[list[int]]:
-    """Group the indices of (height, width) tiles into rows that are quicker to encode as one."""
-    strips: list[list[int]] = []
-    for i in sorted(range(len(shapes)), key=lambda i: -shapes[i][0]):
-        height, width = shapes[i]
-        if strips:
-            strip_height, strip_width = shapes[strips[-1][0]][0], sum(shapes[j][1] for j in strips[-1])
-            padding, total = (strip_height - height) * width, strip_height * (strip_width + width)
-            if padding <= _CALL_PIXELS and total <= _MAX_STRIP_PIXELS:
-                strips[-1].append(i)
-                continue
-        strips.append([i])
-    return strips
 
 
 def to_region_coordinates(boxes: FloatArray, region: FloatArray | Box) -> FloatArray:

@@ -18,7 +18,6 @@ from masklet.models.regions import (
     CELL_PIXELS,
     STEPS_PER_CELL,
     input_shape_for,
-    pack_strips,
     region_around,
     to_region_coordinates,
 )
@@ -33,6 +32,7 @@ from masklet.structures.boxes import Box, box_centre, box_size, expand_box
 from masklet.structures.images import RgbImage, crop, resize
 from masklet.structures.mask_logits import MaskLogits
 from masklet.utils.files import PathLike
+from masklet.utils.lockstep import map_in_lockstep
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -76,21 +76,13 @@ class Sam2:
     def encode_regions(
         self, image: RgbImage, regions: Sequence[Box], shapes: Sequence[tuple[int, int]]
     ) -> list["Sam2Embedding"]:
-        """Encode regions of an image, each resized to a height and a width that are multiples of 32.
+        """Encode regions of an image, each resized to a height and a width that are multiples of 32."""
 
-        Small ones are laid side by side in one picture, since each call has a cost of its own.
-        """
-        embeddings = {}
-        for strip in pack_strips(shapes):
-            height = max(shapes[i][0] for i in strip)
-            tiles = [resize(crop(image, regions[i]), *shapes[i]) for i in strip]
-            tiles = [np.pad(tile, ((0, height - len(tile)), (0, 0), (0, 0)), "edge") for tile in tiles]
-            features, left = self._graphs.encoder()(np.hstack(tiles)[None]), 0
-            for i in strip:
-                rows, columns = (side // CELL_PIXELS for side in shapes[i])
-                own = _cut(features, (left, 0, left := left + columns, rows))
-                embeddings[i] = Sam2Embedding(self._graphs, own, np.array(regions[i], float), image.shape[:2])
-        return [embeddings[i] for i in range(len(regions))]
+        def encode(region: Box, shape: tuple[int, int]) -> Sam2Embedding:
+            features = self._graphs.encoder()(resize(crop(image, region), *shape)[None])
+            return Sam2Embedding(self._graphs, features, np.array(region, float), image.shape[:2])
+
+        return map_in_lockstep(encode, regions, shapes)
 
 
 @dataclass(frozen=True)
@@ -294,7 +286,7 @@ def _attend(sam: "Sam2Module", *inputs: "Tensor") -> tuple["Tensor", ...]:
 
 _MAP_AXES = 0, 1
 _spec = partial(GraphSpec, measured_backbone=DEFAULT_SEGMENTER)
-ENCODE = _spec("encode", _encode, free_axes=[(1, 2)], keep_on_device=True)
+ENCODE = _spec("encode", _encode, free_axes=[(1, 2)], is_batched=False, keep_on_device=True)
 DECODE = _spec(
     "decode", _decode, free_axes=[*3 * [_MAP_AXES], (0,), (1,)], float_layers=["_head", "hypernet"]
 )

@@ -71,10 +71,10 @@ class BoxStages(Stages):
         while stop > 0:
             start = max(stop - self.window_frames, 0)
             backwards = [frames[index].with_square_pixels() for index in reversed(range(start, stop))]
-            tracklets, state = self.tracker.track(Window(backwards, 0, None), state, advance)
+            finish, state = self.track(Window(backwards, 0, None), state, advance)
             before_prompts = {
                 id: [each for each in observations if each.frame < prompt_indices[id]]
-                for id, observations in tracklets.items()
+                for id, observations in finish().items()
             }
             store.add_masks(before_prompts, traced=(start, state if start else None))
             stop = start

@@ -1,9 +1,11 @@
 """The pipeline: decode, window, track, describe, store, link."""
 
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,10 @@ from masklet.pipeline.stages import Stages
 from masklet.pipeline.streaming import ProvisionalLinker, Stream
 from masklet.settings import BoxLike, Settings
 from masklet.structures.frames import Window
+from masklet.structures.tracklets import TrackerState, Tracklets
 from masklet.structures.tracks import Frame, Tracks
 from masklet.utils.files import PathLike
+from masklet.utils.prefetch import run_behind
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import Source, open_video
 from masklet.video.shots import WINDOW_FRAMES
@@ -30,15 +34,23 @@ def process_video(
     session: RunSession, stages: Stages, progress: Progress | None = None, stop_is_end: bool = False
 ) -> Generator[Window]:
     """Decode, window, track, describe, store and link a video. Yield each window once it is stored."""
-    with session.salvaging(stages.link, stop_is_end):
+
+    def store(window: Window, finish: Callable[[], Tracklets], state: TrackerState) -> Window:
+        tracklets = finish()
+        session.store_window(window, tracklets, stages.describe(window, tracklets, session.store), state)
+        return window
+
+    def tracked() -> Iterator[Callable[[], Window]]:
         frames = stages.decode(session, progress)
         state = session.store.meta.get("state")
         advance = frame_counter(progress, "tracking", session.video.num_frames_hint, session.frames_done)
         for window in session.split_into_windows(frames, stages.window_frames):
-            tracklets, state = stages.track(window, state, advance)
-            features = stages.describe(window, tracklets, session.store)
-            session.store_window(window, tracklets, features, state)
-            yield window
+            finish, state = stages.track(window, state, advance)
+            yield partial(store, window, finish, state)
+
+    with session.salvaging(stages.link, stop_is_end):
+        # A file's window is stored while the next is tracked. Any other source's may be long in coming.
+        yield from run_behind(tracked()) if session.video.path else map(call, tracked())
     tracks, spans = stages.link(session.store)
     session.finish(tracks, spans)
 

@@ -13,9 +13,10 @@ from masklet.settings import Settings
 from masklet.store import Store
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
-from masklet.structures.tracklets import TrackerState, Tracklets
+from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin, Track
 from masklet.trackers.protocol import Tracker, check_tracklets
+from masklet.utils.lockstep import map_in_lockstep
 from masklet.utils.progress import Progress
 
 
@@ -36,15 +37,22 @@ class Stages:
 
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
-    ) -> tuple[Tracklets, TrackerState]:
-        """Run the tracker on a window, and return its output checked, and as a resumed run would read it."""
-        tracklets, state = self.tracker.track(window, state, advance)
-        check_tracklets(tracklets, window, len(self.tracker.labels))
+    ) -> tuple[Callable[[], Tracklets], TrackerState]:
+        """Run the tracker on a window.
+
+        Return a function that gives its tracklets, checked, and its state as a resumed run would read it.
+        """
+        given, state = self.tracker.track(window, state, advance)
+
+        def finish() -> Tracklets:
+            tracklets = given() if callable(given) else given
+            check_tracklets(tracklets, window, len(self.tracker.labels))
+            return {int(id): observations for id, observations in tracklets.items()}
+
         try:
-            state = json.loads(json.dumps(state))
+            return finish, json.loads(json.dumps(state))
         except (TypeError, ValueError) as error:
             raise MaskletError(f"a tracker's state must be of JSON's types: {error}") from error
-        return {int(id): observations for id, observations in tracklets.items()}, state
 
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
         """Return the serialized features of the window's tracklets, from their first frames up to here."""
@@ -74,15 +82,15 @@ class LinkingStages(Stages):
         self._settings = settings
 
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
-        serialized = {}
-        for id, observations in tracklets.items():
+        def serialized(id: int, observations: Sequence[Observation]) -> bytes:
             if any(each.origin is Origin.DETECTED and each.class_scores is None for each in observations):
                 raise MaskletError(f"tracklet {id} needs `Observation.class_scores` wherever it was detected")
             features = self._extractor(window, observations, len(self.tracker.labels))
             if earlier := store.features(id):
                 features = TrackletFeatures.from_bytes(earlier) + features
-            serialized[id] = features.to_bytes()
-        return serialized
+            return features.to_bytes()
+
+        return dict(zip(tracklets, map_in_lockstep(serialized, tracklets, tracklets.values()), strict=True))
 
     def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
         stored = store.all_features() if among is None else ((id, store.features(id)) for id in among)

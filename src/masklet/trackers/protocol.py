@@ -23,7 +23,7 @@ class Tracker(Component, Protocol):
 
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None], /
-    ) -> tuple[Tracklets, TrackerState]:
+    ) -> tuple[Tracklets | Callable[[], Tracklets], TrackerState]:
         """Track the frames of one window.
 
         Args:
@@ -33,7 +33,8 @@ class Tracker(Component, Protocol):
 
         Returns:
             The window's observations by tracklet id, and the next state. An id stands for one object through
-            the whole video.
+            the whole video. The observations may be given as a function that returns them, which may be
+            called on another thread while the next window is tracked.
         """
 
 

@@ -1,8 +1,10 @@
-"""Run an iterator one item ahead, to keep a second core busy."""
+"""Run an iterator one item ahead, or its jobs one behind, to keep a second core busy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from masklet.utils.cores import sharing_executor
 
 Item = TypeVar("Item")
 
@@ -14,3 +16,18 @@ def prefetch(items: Iterator[Item]) -> Iterator[Item]:
         while (item := future.result()) is not None:
             future = executor.submit(next, items, None)
             yield item
+
+
+def run_behind(jobs: Iterator[Callable[[], Item]]) -> Iterator[Item]:
+    """Yield the results of jobs, each of which runs on another thread while the next is prepared.
+
+    A job starts once the last result has been used. If preparing fails, the running job is finished first.
+    """
+    with sharing_executor(1) as executor:
+        running = None
+        for job in jobs:
+            if running:
+                yield running.result()
+            running = executor.submit(job)
+        if running:
+            yield running.result()

@@ -12,6 +12,7 @@ from masklet.models.runtime import cache, export, openvino_backend, torch_backen
 from masklet.models.runtime.calibration import calibration_images
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
+from masklet.utils.lockstep import out_of_step
 
 Module = TypeVar("Module")
 
@@ -64,7 +65,8 @@ class Network(Generic[Module]):
         """Return the graph for the input shapes that `key` stands for, and load it the first time."""
         with self._loading:
             if (spec.name, key) not in self._graphs:
-                self._graphs[spec.name, key] = self.load_graph(spec, examples(), calibration)
+                graph = out_of_step(lambda: self.load_graph(spec, examples(), calibration))
+                self._graphs[spec.name, key] = graph
             return self._graphs[spec.name, key]
 
     def load_graph(

@@ -1,9 +1,9 @@
 """Running a graph on a CPU, compiled by OpenVINO and kept in the cache."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from queue import LifoQueue
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from masklet.models.runtime import cache, export, openvino_core, precision
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
+from masklet.utils.cores import is_sharing_cores
 from masklet.utils.files import short_digest
 from masklet.utils.telemetry import import_openvino
 
@@ -52,16 +53,26 @@ class _CompiledGraph:
     """Runs a compiled graph of the cache. It holds the entry, whose mapped bytes are the graph's weights."""
 
     def __init__(self, entry: cache.Entry) -> None:
-        openvino = import_openvino()
-        blob = openvino.Tensor(entry.data, shared_memory=True)
-        options = export.cpu_options(entry.metadata["precision"])
-        self._request = openvino_core.core().import_model(blob, "CPU", options).create_infer_request()
         self._entry = entry
-        self._busy = threading.Lock()
+        self._idle: dict[bool, LifoQueue[Any]] = {False: LifoQueue(), True: LifoQueue()}
+        for is_sharing in (False, True, True):  # one request for all cores, and one for each half
+            self._idle[is_sharing].put(None)  # which is made when it is first needed
 
     def run(self, *inputs: NDArray[Any]) -> tuple[Any, ...]:
-        with self._busy:
-            return self._request.infer(inputs).to_tuple()
+        idle = self._idle[is_sharing_cores()]
+        request = idle.get()
+        try:
+            request = request or self._new_request()
+            return request.infer(inputs, share_inputs=True).to_tuple()
+        finally:
+            idle.put(request)
+
+    def _new_request(self) -> Any:
+        blob = import_openvino().Tensor(self._entry.data, shared_memory=True)
+        options = export.cpu_options(self._entry.metadata["precision"])
+        if is_sharing_cores():
+            options["INFERENCE_NUM_THREADS"] = max(openvino_core.num_threads() // 2, 1)
+        return openvino_core.core().import_model(blob, "CPU", options).create_infer_request()
 
     def item_by_item(self, *inputs: NDArray[Any]) -> tuple[Any, ...]:
         """Run on each item of the last input in turn, since a CPU gains nothing from batches."""

@@ -21,5 +21,14 @@ def core() -> Any:
 
 
 @cache
+def num_threads() -> int:
+    """Return how many threads OpenVINO gives a graph by itself: as a rule, one for each physical core."""
+    openvino = import_openvino()
+    x = openvino.opset13.parameter([1])
+    compiled = core().compile_model(openvino.Model([openvino.opset13.relu(x)], [x]), "CPU")
+    return int(compiled.get_property("INFERENCE_NUM_THREADS"))
+
+
+@cache
 def _create() -> Any:
     return import_openvino().Core()

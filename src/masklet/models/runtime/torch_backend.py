@@ -1,8 +1,10 @@
 """Running a graph through PyTorch, in a reduced precision only as far as that agrees with f32."""
 
+import math
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,30 +12,73 @@ from numpy.typing import NDArray
 
 from masklet.models.runtime import precision
 from masklet.models.runtime.graphs import Arrays, Graph, GraphSpec
+from masklet.utils.lockstep import call_batched
 
 _MPS_LOCK = threading.RLock()  # PyTorch's MPS backend kills the process if two threads use it at once
 
 
 def torch_graph(module: Any, spec: GraphSpec, device: str, half: bool = False) -> Graph:
     """Move a PyTorch module to `device`, and run a graph of it in f32 or under half-precision autocast."""
-    import torch
+    return _TorchGraph(module, spec, device, half)
 
-    kind = torch.device(device).type
-    lock: AbstractContextManager[Any] = _MPS_LOCK if kind == "mps" else nullcontext()
-    with lock:
-        module.to(device)
 
-    def to_tensor(array: Any) -> torch.Tensor:
-        tensor = array.to(device) if torch.is_tensor(array) else torch.tensor(array, device=device)
-        return tensor.float() if tensor.is_floating_point() and not half else tensor
+class _TorchGraph:
+    """Runs the calls that objects in lockstep make with the same shapes as one batch.
 
-    def run(*inputs: Any) -> tuple[Any, ...]:
-        autocast = torch.autocast(kind, torch.float16) if half else nullcontext()
-        with lock, torch.inference_mode(), autocast:
-            outputs = spec.forward(module, *map(to_tensor, inputs))
-            return tuple(outputs) if spec.keep_on_device and kind == "cuda" else _to_numpy(outputs)
+    The first such batch is checked against a single call. If it fails, calls run one by one from then on.
+    """
 
-    return run
+    def __init__(self, module: Any, spec: GraphSpec, device: str, half: bool) -> None:
+        self._spec = spec
+        self._forward = partial(spec.forward, module)
+        self._device = device
+        self._kind = device.partition(":")[0]
+        self._half = half
+        self._lock: AbstractContextManager[Any] = _MPS_LOCK if self._kind == "mps" else nullcontext()
+        self._can_batch: bool | None = None
+        with self._lock:
+            module.to(device)
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        return call_batched(self._run_all, tuple(each.shape for each in inputs), inputs)
+
+    def _run_all(self, calls: Sequence[Arrays]) -> list[tuple[Any, ...]]:
+        if len(calls) > 1 and self._can_batch is None:
+            self._can_batch = self._check_batch(calls)
+        return self._run(calls) if self._can_batch else [self._run([call])[0] for call in calls]
+
+    def _check_batch(self, calls: Sequence[Arrays]) -> bool:
+        try:
+            batched, single = (_to_numpy(self._run(each)[-1]) for each in (calls, calls[-1:]))
+            error = precision.output_error(self._spec, batched, single)
+        except RuntimeError:  # an operator that this device can't batch, or too little memory
+            error = math.inf
+        if error > precision.TOLERANCES["f32"]:
+            precision.log_fallback(self._spec, error, "in batches", "on one object at a time")
+        return error <= precision.TOLERANCES["f32"]
+
+    def _run(self, calls: Sequence[Arrays]) -> list[tuple[Any, ...]]:
+        """Run calls of the same shapes at once, and return the outputs of each."""
+        import torch
+
+        autocast = torch.autocast(self._kind, torch.float16) if self._half else nullcontext()
+        with self._lock, torch.inference_mode(), autocast:
+            inputs = [self._stacked(arrays) for arrays in zip(*calls, strict=True)]
+            if len(calls) == 1:
+                outputs = [each[None] for each in self._forward(*(each[0] for each in inputs))]
+            elif self._spec.is_batched and len(inputs) == 1:
+                outputs = [x.unflatten(0, (len(calls), -1)) for x in self._forward(inputs[0].flatten(0, 1))]
+            else:
+                outputs = torch.vmap(self._forward)(*inputs)
+            is_kept = self._spec.keep_on_device and self._kind == "cuda"
+            return list(zip(*(outputs if is_kept else _to_numpy(outputs)), strict=True))
+
+    def _stacked(self, arrays: Sequence[Any]) -> Any:
+        import torch
+
+        tensor = torch.stack(list(arrays)) if torch.is_tensor(arrays[0]) else torch.from_numpy(np.stack(arrays))
+        tensor = tensor.to(self._device)
+        return tensor.float() if tensor.is_floating_point() and not self._half else tensor
 
 
 def half_precision_graph(module: Any, spec: GraphSpec, examples: Arrays, device: str) -> Graph:

@@ -13,6 +13,7 @@ from masklet.structures.detections import STRONG, Detections
 from masklet.trackers.memory.active_track import ActiveTrack, same_kind
 from masklet.trackers.memory.claims import Claim
 from masklet.trackers.memory.engine import FrameEngine
+from masklet.utils.lockstep import map_in_lockstep
 
 _SAME_BOX_IOU = 0.5
 _AVERAGED_PASSES = 5  # of the detector, in a track's running confidence
@@ -38,14 +39,14 @@ def associate(
         rows[id := next(new_ids)] = row
         return ActiveTrack.expected_in(engine.frame, id, found.boxes[row], found.class_scores[row])
 
-    afresh = []  # the tracks that memory is no help to
-    for track in tracks:
-        if track.id in rows and track.id not in settled and found.confidences[rows[track.id]] >= STRONG:
-            box = found.boxes[rows[track.id]]
-            if track.id in claims:
-                claims[track.id] = engine.correct(claims[track.id], box)
-            if track.id not in claims or box_iou(claims[track.id].logits.box, box) < _SAME_BOX_IOU:
-                afresh.append(track)
+    boxes = {
+        id: found.boxes[row] for id, row in rows.items() if id not in settled and found.confidences[row] >= STRONG
+    }
+    ids = [id for id in boxes if id in claims]
+    corrected = map_in_lockstep(lambda id: engine.correct(claims[id], boxes[id]), ids)
+    claims |= zip(ids, corrected, strict=True)
+    fitting = {id for id in ids if box_iou(claims[id].logits.box, boxes[id]) >= _SAME_BOX_IOU}
+    afresh = [track for track in tracks if track.id in boxes.keys() - fitting]  # memory is no help to these
     is_repeat = box_ious(found.boxes, found.boxes[list(rows.values())]) > engine.config.duplicate_overlap
     may_start = (found.confidences >= engine.config.start_confidence) & ~is_repeat.any(axis=1)
     afresh += map(new_track, _free_rows(may_start, rows.values()))

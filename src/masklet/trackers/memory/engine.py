@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from masklet.structures.frames import DecodedFrame
 from masklet.trackers.memory.active_track import ActiveTrack, with_context
 from masklet.trackers.memory.claims import Claim, is_isolated, uncontested, without_duplicates
 from masklet.trackers.memory.encoding import FrameEncoder
+from masklet.utils.lockstep import map_in_lockstep
 
 _MAX_GROWTH = 3  # a box whose area grows more than this from one keyframe to the next has leaked
 _WIDENING = 1.5  # of a window that its object ran out of
@@ -38,16 +40,12 @@ class FrameEngine:
         """Look for each object where it is expected, and once more, further, if it runs out of its window."""
         regions = [track.search_region(self.frame.time, self.config) for track in tracks]
         self._encoder.share_budget(regions)
-        claims = []
-        for track, window in zip(tracks, self._encoder.windows(regions), strict=True):
-            claim = self._recall(track, window, track.motion.predict(self.frame.time))
-            if claim and _is_cut_off(claim):
-                centre = box_centre(claim.logits.box)
-                (wider,) = self._encoder.windows([box_around(centre, _WIDENING * box_size(window.region))])
-                claim = self._recall(track, wider, box_around(centre, track.motion.size)) or claim
-            if claim and not self.is_stranger(claim):
-                claims.append(claim)
-        return self.without_duplicates(claims)
+        expected = [track.motion.predict(self.frame.time) for track in tracks]
+        claims = map_in_lockstep(self._recall, tracks, self._encoder.windows(regions), expected)
+        cut_off = {i: claim for i, claim in enumerate(claims) if claim and _is_cut_off(claim)}
+        for i, claim in zip(cut_off, self._recall_further(list(cut_off.values())), strict=True):
+            claims[i] = claim or claims[i]
+        return self.without_duplicates([claim for claim in claims if claim and not self.is_stranger(claim)])
 
     def prompt(self, tracks: Sequence[ActiveTrack], boxes: FloatArray) -> list[Claim]:
         """Segment one of (n, 4) boxes for each track, with no regard to its memories."""
@@ -56,9 +54,10 @@ class FrameEngine:
     def candidates(self, tracks: Sequence[ActiveTrack], boxes: FloatArray) -> list[list[Claim]]:
         """Return all the masks that each track's box may mean."""
         windows = self._encoder.windows([with_context(box, self.config.context) for box in boxes])
+        decoded = map_in_lockstep(lambda window, box: window.decode(box), windows, boxes)
         return [
-            [Claim(track, window, logits, box, is_prompted=True) for logits in window.decode(box)]
-            for track, window, box in zip(tracks, windows, boxes, strict=True)
+            [Claim(track, window, logits, box, is_prompted=True) for logits in candidates]
+            for track, window, box, candidates in zip(tracks, windows, boxes, decoded, strict=True)
         ]
 
     def correct(self, claim: Claim, box: FloatArray) -> Claim:
@@ -76,21 +75,29 @@ class FrameEngine:
 
     def commit(self, claims: Sequence[Claim]) -> list[ActiveTrack]:
         """Return the tracks with their masks in this frame, and with a memory of each good one."""
-        tracks = []
-        for claim in claims:
-            logits, mask = uncontested(claim, claims, self.settled)
-            if (mask := mask.cleaned(self.config.speck_share)).area < MIN_AREA:
-                continue
-            quality = claim.quality * min(mask.area / claim.mask.area, 1)
-            track = claim.track.seen(self.frame, mask, quality, self.config)
-            if quality >= self.config.min_memory_quality or not track.memories:
-                is_anchor = not track.memories or (
-                    claim.is_prompted and is_isolated(claim, claims, self.settled)
-                )
-                memory = claim.window.memorize(logits.hardened() if is_anchor else logits)
-                track = track.remembering(memory, is_anchor, self.config)
-            tracks.append(track)
-        return tracks
+        return [track for track in map_in_lockstep(partial(self._commit, claims), claims) if track]
+
+    def _commit(self, claims: Sequence[Claim], claim: Claim) -> ActiveTrack | None:
+        logits, mask = uncontested(claim, claims, self.settled)
+        if (mask := mask.cleaned(self.config.speck_share)).area < MIN_AREA:
+            return None
+        quality = claim.quality * min(mask.area / claim.mask.area, 1)
+        track = claim.track.seen(self.frame, mask, quality, self.config)
+        if quality < self.config.min_memory_quality and track.memories:
+            return track
+        is_anchor = not track.memories or (claim.is_prompted and is_isolated(claim, claims, self.settled))
+        memory = claim.window.memorize(logits.hardened() if is_anchor else logits)
+        return track.remembering(memory, is_anchor, self.config)
+
+    def _recall_further(self, claims: Sequence[Claim]) -> list[Claim | None]:
+        """Recall some objects again, each in a wider window around its claim."""
+        regions = [
+            box_around(box_centre(claim.logits.box), _WIDENING * box_size(claim.window.region))
+            for claim in claims
+        ]
+        expected = [box_around(box_centre(claim.logits.box), claim.track.motion.size) for claim in claims]
+        tracks = [claim.track for claim in claims]
+        return map_in_lockstep(self._recall, tracks, self._encoder.windows(regions), expected)
 
     def _recall(self, track: ActiveTrack, window: VideoEmbedding, expected: FloatArray) -> Claim | None:
         """Return the best candidate of those that could be the object, if there is one."""

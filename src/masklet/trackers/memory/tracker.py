@@ -1,9 +1,8 @@
 """The memory tracker on one window: forwards through its keyframes, and back from each arrival."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from itertools import count, pairwise
 
@@ -19,8 +18,10 @@ from masklet.trackers.memory.changes import ChangeDetector
 from masklet.trackers.memory.detection import WindowDetector
 from masklet.trackers.memory.schedule import can_coast, plan_keyframes
 from masklet.trackers.memory.timeline import Stretch, Timeline
+from masklet.utils.cores import sharing_cores, sharing_executor
 
-_MAX_THREADS = 4
+_FILLING_THREADS = 2
+_MIN_SHARED_FRAMES = 16  # in a shorter window, as of a live source, each step waits for the one before
 
 
 class MemoryTracker:
@@ -31,6 +32,7 @@ class MemoryTracker:
         self.segmenter = segmenter
         self.config = config
         self.identity = f"{detector.identity}, {segmenter.identity}, {config}"
+        self._pool = sharing_executor(_FILLING_THREADS)
 
     @property
     def labels(self) -> Sequence[str]:
@@ -38,18 +40,15 @@ class MemoryTracker:
 
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
-    ) -> tuple[Tracklets, TrackerState]:
+    ) -> tuple[Callable[[], Tracklets], TrackerState]:
+        """Go forwards through a window, which is all that the next one waits for, and defer the rest."""
         if not (state and window.before):  # nothing but the ids goes on past a cut
             state = {"next_id": state["next_id"] if state else 0, "tracks": [], "survey_time": None}
-        with (
-            ThreadPoolExecutor(1) as ahead,
-            ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool,
-        ):
-            work = _WindowWork(self, window, state, ahead, pool)
+        has_parallel_work = len(window.frames) >= _MIN_SHARED_FRAMES
+        with sharing_cores(has_parallel_work), sharing_executor(1, has_parallel_work) as ahead:
+            work = _WindowWork(self, window, state, ahead, self._pool)
             work.forwards(advance)
-            work.backwards()
-            work.extend()
-        return work.tracklets(), work.state()
+        return work.finish, work.state()
 
 
 class _WindowWork:
@@ -69,6 +68,7 @@ class _WindowWork:
         self._keyframes = plan_keyframes(window, self._changes, config)
         due = [index for index, is_due in self._keyframes.items() if is_due]
         self._detector = WindowDetector(tracker.detector, window, due, state["survey_time"], config, ahead)
+        self._filling: list[Future[None]] = []
         self._new_ids = count(state["next_id"])
         self._alive = list(map(ActiveTrack.from_json, state["tracks"]))
         self._arrivals: dict[int, list[ActiveTrack]] = defaultdict(list)  # by the keyframe that started them
@@ -81,7 +81,7 @@ class _WindowWork:
         """Take the tracks from keyframe to keyframe, while other threads fill the frames between."""
         done = self._window.frames[0].index - 1
         last_keyframes = {track.id: done for track in self._alive}
-        stretches, filling = [], []
+        stretches = []
         for index, is_due in self._keyframes.items():
             time = self._changes.frames[index].time
             coasting = set() if is_due else can_coast(self._alive, time, self._config)
@@ -94,14 +94,24 @@ class _WindowWork:
             if is_due:
                 false_positives = self._false_positives()
                 stretches = [each._replace(ids=each.ids - false_positives) for each in stretches]
-                filling.append(self._pool.submit(self._timeline.fill, stretches))
+                self._filling.append(self._pool.submit(self._timeline.fill, stretches))
                 stretches = []
             for _ in range(done, done := index):
                 advance()
-        for job in filling:
-            job.result()
 
-    def backwards(self) -> None:
+    def finish(self) -> Tracklets:
+        """Complete the tracks behind the forward pass, and return them. This leaves the `state` as it is."""
+        for job in self._filling:
+            job.result()
+        self._backwards()
+        self._extend()
+        tracklets: Tracklets = defaultdict(list)
+        for frame in self._window.frames:
+            for id, track in self._timeline.present[frame.index].items():
+                tracklets[id].append(self._observation(frame.index, track))
+        return dict(sorted(tracklets.items()))
+
+    def _backwards(self) -> None:
         """Drop the false positives, and trace each other new track back through the earlier keyframes."""
         self._timeline.remove(false_positives := self._false_positives())
         before = self._window.frames[0].index - 1
@@ -113,17 +123,10 @@ class _WindowWork:
             tracks = self._timeline.trace(tracks, first) if first > before else []
         list(self._pool.map(self._timeline.fill, stretches))
 
-    def extend(self) -> None:
+    def _extend(self) -> None:
         """Follow each track past its ends, both ways, unless the detector has disowned it."""
         self._timeline.extend(indices := [frame.index for frame in self._window.frames], self._disowned)
         self._timeline.extend(reversed(indices), set())
-
-    def tracklets(self) -> Tracklets:
-        tracklets: Tracklets = defaultdict(list)
-        for frame in self._window.frames:
-            for id, track in self._timeline.present[frame.index].items():
-                tracklets[id].append(self._observation(frame.index, track))
-        return dict(sorted(tracklets.items()))
 
     def state(self) -> TrackerState:
         tracks = [track.to_json() for track in self._alive]
