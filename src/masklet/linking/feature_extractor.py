@@ -57,7 +57,9 @@ class FeatureExtractor:
         is_false_positive = len(piece) == 1 and window.frames[0].index < piece[0].frame < max(frames)
         imagenet_scores = np.zeros(1000, np.float32)
         classifiable = []
-        if self.classifier and not is_false_positive:
+        detected = sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32))  # type: ignore[misc]
+        is_settled = self.vocabulary.is_settled(detected / max(len(detections), 1))
+        if self.classifier and not is_false_positive and not is_settled:
             classifiable = [o for o in piece if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
             for size, image, mask in samples(classifiable, _FRAMES_PER_CLASSIFICATION):
                 imagenet_scores += size * self.classifier(image, mask)
@@ -69,7 +71,7 @@ class FeatureExtractor:
             num_detected=len(detections),
             num_classified=len(classifiable),
             confidence_sum=sum(observation.score for observation in detections),
-            detector_scores=sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32)),  # type: ignore[misc]
+            detector_scores=detected,
             classifier_scores=self.vocabulary.from_imagenet(imagenet_scores),
             embedding=weighted_sum(self.embedder, _FRAMES_PER_EMBEDDING),
             colours=weighted_sum(_colours, _FRAMES_PER_HISTOGRAM),

@@ -64,6 +64,10 @@ class Flow:
         """Compose this flow with a later one that starts where it ends."""
         return Flow(later._backward + later.warp_thumbnail(self._backward))
 
+    def inverse(self) -> "Flow":
+        """Return about the flow from the target to the source, at a fraction of the cost of measuring it."""
+        return Flow(Flow(-self._backward).warp_thumbnail(-self._backward))
+
     def warp_thumbnail(self, source: NDArray[Any]) -> NDArray[Any]:
         """Warp an array of the thumbnails' size from the source frame into the target frame."""
         flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP

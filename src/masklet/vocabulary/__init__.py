@@ -148,6 +148,19 @@ class Vocabulary:
         elif birds := [self._columns[name] for name in alternatives if name in BIRDS]:
             self._priors[row, birds] = _DETECTOR_PRIOR / len(birds)
 
+    def is_settled(self, detected: FloatArray) -> bool:
+        """Return whether the detector's scores decide the class, whatever the classifier would say.
+
+        That is so if it is sure of a class that ImageNet lacks and that gives way to no other, such as person.
+        """
+        columns = np.flatnonzero(self._candidates[detected.argmax()]).tolist()
+        return bool(
+            detected.max() > 0.5
+            and len(columns) == 1
+            and not self._classifiable[columns[0]]
+            and not any(columns[0] in each for each in self._stand_ins.values())
+        )
+
     def from_imagenet(self, probabilities: FloatArray) -> FloatArray:
         """Sum the classifier's 1,000 probabilities into the classes that they belong to."""
         return probabilities @ self._imagenet

@@ -5,7 +5,8 @@ matches. Where neither is sure, the colours that lay inside and outside the mask
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import cv2
 import numpy as np
@@ -27,12 +28,12 @@ _SURROUND = 20
 
 def propagate_mask(
     frames: Sequence[DecodedFrame], first: Mask, last: Mask, pixels: int
-) -> tuple[list[Mask], float]:
+) -> tuple[Iterator[Mask], float]:
     """Return the masks in all frames but the outer two, and how far the two sides disagree, from 0 to 1.
 
     The work is done on crops of about `pixels` that travel with the object, so a small one gets
     flow of its own and a large one costs no more. At high frame rates only some frames get flow, and the
-    crops between them are blended.
+    crops between them are blended. The masks are drawn as they are taken, since disputed ones may never be.
     """
     times = np.array([frame.time for frame in frames])
     progress = (times - times[0]) / (times[-1] - times[0])
@@ -41,28 +42,31 @@ def propagate_mask(
     sampled = np.rint(samples).astype(int).tolist()
     images = [crops.image(index, frames[index].image) for index in sampled]
     depths = _depth(crops.mask(0, first)), _depth(crops.mask(-1, last))
-    odds = _colour_odds((images[0], images[-1]), depths)
-    forwards, backwards = _opinions(images, depths[0]), list(_opinions(images[::-1], depths[1]))[::-1]
+    steps = [Flow.between(source, target, refine=False) for source, target in pairwise(images)]
+    forwards = list(_opinions(images, steps, depths[0]))
+    backwards = list(_opinions(images[::-1], map(Flow.inverse, steps[::-1]), depths[1]))[::-1]
+    disagreements = (
+        np.count_nonzero(early * late < -2) / (1 + np.count_nonzero((early > 0) | (late > 0)))  # -2: jitter
+        for (early, _), (late, _) in zip(forwards, backwards, strict=True)
+    )
 
-    maps, disagreement = [depths[0].clip(-_DEPTH, _DEPTH)], 0.0
-    for index, image, (early, early_trust), (late, late_trust) in zip(
-        sampled[1:-1], images[1:-1], forwards, backwards, strict=True
-    ):
-        share = float(progress[index])
-        weights = (1 - share) * early_trust, share * late_trust
-        depth = (weights[0] * early + weights[1] * late) / (weights[0] + weights[1] + _PRIOR_WEIGHT)
-        maps.append(depth + cv2.GaussianBlur(odds[_bins(image)], (3, 3), 0.6))
-        disputed = np.count_nonzero(early * late < -2)  # beyond a pixel's jitter
-        disagreement = max(disagreement, float(disputed / (1 + np.count_nonzero((early > 0) | (late > 0)))))
-    maps.append(depths[1].clip(-_DEPTH, _DEPTH))
+    def masks() -> Iterator[Mask]:
+        odds = _colour_odds((images[0], images[-1]), depths)
+        maps = [depths[0].clip(-_DEPTH, _DEPTH)]
+        for index, image, (early, early_trust), (late, late_trust) in zip(
+            sampled[1:-1], images[1:-1], forwards, backwards, strict=True
+        ):
+            share = float(progress[index])
+            weights = (1 - share) * early_trust, share * late_trust
+            depth = (weights[0] * early + weights[1] * late) / (weights[0] + weights[1] + _PRIOR_WEIGHT)
+            maps.append(depth + cv2.GaussianBlur(odds[_bins(image)], (3, 3), 0.6))
+        maps.append(depths[1].clip(-_DEPTH, _DEPTH))
+        for index in range(1, len(frames) - 1):
+            earlier, share = divmod(float(np.interp(index, sampled, range(len(sampled)))), 1)
+            depth, later = maps[int(earlier) : int(earlier) + 2]
+            yield crops.paste(index, depth + share * (later - depth) if share else depth)
 
-    masks = []
-    for index in range(1, len(frames) - 1):
-        earlier, share = divmod(float(np.interp(index, sampled, range(len(sampled)))), 1)
-        depth, later = maps[int(earlier) : int(earlier) + 2]
-        masks.append(crops.paste(index, depth + share * (later - depth) if share else depth))
-    return masks, disagreement
-
+    return masks(), float(max(disagreements, default=0))
 
 class _Crops:
     """Crops of one size, whose centres go in a straight line from the first mask's to the last's."""
@@ -108,13 +112,13 @@ def _depth(mask: NDArray[np.bool_]) -> FloatArray:
     return np.where(mask, inside - 0.5, 0.5 - outside).clip(-_SURROUND, _SURROUND)
 
 
-def _opinions(images: Sequence[RgbImage], depth: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
+def _opinions(
+    images: Sequence[RgbImage], steps: Iterable[Flow], depth: FloatArray
+) -> Iterator[tuple[FloatArray, FloatArray]]:
     """For each image but the outer two: the first one's depth carried there, and the trust in it."""
-    flow, depth = None, depth.clip(-_DEPTH, _DEPTH)
-    for index in range(1, len(images) - 1):
-        step = Flow.between(images[index - 1], images[index], refine=False)
-        flow = flow.then(step) if flow else step
-        surprise = photometric_error(flow.warp_thumbnail(images[0]), images[index]) / _NOISE
+    depth = depth.clip(-_DEPTH, _DEPTH)
+    for image, flow in zip(images[1:-1], accumulate(steps, Flow.then), strict=False):
+        surprise = photometric_error(flow.warp_thumbnail(images[0]), image) / _NOISE
         yield flow.warp_thumbnail(depth), 1 / (1 + surprise**2)
 
 

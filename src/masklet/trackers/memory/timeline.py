@@ -130,13 +130,13 @@ class Timeline:
 
     def _propagate(
         self, first: int, last: int, early: ActiveTrack, late: ActiveTrack
-    ) -> tuple[list[Mask], float]:
+    ) -> tuple[Iterable[Mask], float]:
         between = range(first + 1, last)
         if all(self._changes.is_still(first, index, early.mask) for index in (last, *between)):
             return [early.mask] * len(between), 0.0
         frames = [self._changes.frames[index] for index in range(first, last + 1)]
         masks, disagreement = propagate_mask(frames, early.mask, late.mask, self._config.propagation_pixels)
-        return [mask.cleaned(self._config.speck_share) for mask in masks], disagreement
+        return (mask.cleaned(self._config.speck_share) for mask in masks), disagreement
 
 
 def _between(early: ActiveTrack, late: ActiveTrack) -> ActiveTrack:
