@@ -1,7 +1,7 @@
 """The interfaces through which a pipeline uses its models. Any object with these members will do.
 
 Images are uint8 RGB of shape (height, width, 3), and boxes are x0, y0, x1, y1 in their pixels. A model may be
-called from any thread, and all but a detector from several at once.
+called from several threads at once.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -15,7 +15,6 @@ import numpy as np
 
 from masklet.models.protocols import MaskCandidate
 from masklet.models.regions import (
-    CELL_PIXELS,
     STEPS_PER_CELL,
     input_shape_for,
     region_around,

@@ -33,6 +33,8 @@ class Stages:
         frames = session.decode()
         first = next(frames)
         session.begin(first, self.classes)
+        if session.video.path and not session.frames_done and hasattr(self.tracker, "preview"):
+            self.tracker.preview(first := first.with_square_pixels())
         return chain([first], frames)
 
     def track(

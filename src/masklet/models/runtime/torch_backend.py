@@ -76,7 +76,9 @@ class _TorchGraph:
     def _stacked(self, arrays: Sequence[Any]) -> Any:
         import torch
 
-        tensor = torch.stack(list(arrays)) if torch.is_tensor(arrays[0]) else torch.from_numpy(np.stack(arrays))
+        tensor = (
+            torch.stack(list(arrays)) if torch.is_tensor(arrays[0]) else torch.from_numpy(np.stack(arrays))
+        )
         tensor = tensor.to(self._device)
         return tensor.float() if tensor.is_floating_point() and not self._half else tensor
 

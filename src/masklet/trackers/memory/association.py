@@ -40,7 +40,9 @@ def associate(
         return ActiveTrack.expected_in(engine.frame, id, found.boxes[row], found.class_scores[row])
 
     boxes = {
-        id: found.boxes[row] for id, row in rows.items() if id not in settled and found.confidences[row] >= STRONG
+        id: found.boxes[row]
+        for id, row in rows.items()
+        if id not in settled and found.confidences[row] >= STRONG
     }
     ids = [id for id in boxes if id in claims]
     corrected = map_in_lockstep(lambda id: engine.correct(claims[id], boxes[id]), ids)

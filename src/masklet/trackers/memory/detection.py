@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ _WEAK = 0.06  # a less confident detection is noise
 _REPEAT_IOU = 0.85
 
 
+class Preview(NamedTuple):
+    """A frame on which the detector was started before its window was whole."""
+
+    frame: DecodedFrame
+    detections: Future[list[Detections]]
+
+
 class WindowDetector:
     """Gives the detections of any frame of a window, and works in the background on those that are `due`.
 
@@ -34,6 +42,7 @@ class WindowDetector:
         survey_time: float | None,
         config: TrackingConfig,
         background: Executor,
+        preview: Preview | None,
     ) -> None:
         self.survey_time = survey_time
         self._detector = detector
@@ -42,10 +51,12 @@ class WindowDetector:
         self._config = config
         self._background = background
         self._coming: dict[int, tuple[Future[list[Detections]], int]] = {}
+        if preview and preview.frame is window.frames[0]:
+            self._coming[preview.frame.index] = preview.detections, 0
         shape = window.frames[0].image.shape[:2]
         zoom = min(min(shape) // config.size, config.max_tile_zoom)
         self._tiling = Tiling(shape, zoom) if zoom > 1 else None
-        self._submit(due)
+        self._submit([index for index in due if index not in self._coming])
 
     def detect(self, index: int, tracks: Sequence[ActiveTrack]) -> Detections:
         """Return a frame's detections that may at least confirm one of the live tracks, one for each box."""

@@ -68,6 +68,7 @@ def propagate_mask(
 
     return masks(), float(max(disagreements, default=0))
 
+
 class _Crops:
     """Crops of one size, whose centres go in a straight line from the first mask's to the last's."""
 

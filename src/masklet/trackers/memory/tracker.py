@@ -8,14 +8,15 @@ from itertools import count, pairwise
 
 from masklet.config import TrackingConfig
 from masklet.models import Detector, VideoSegmenter
+from masklet.models.protocols import detect
 from masklet.structures.detections import SURE, Detections
-from masklet.structures.frames import Window
+from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin
 from masklet.trackers.memory.active_track import ActiveTrack
 from masklet.trackers.memory.association import associate, credited
 from masklet.trackers.memory.changes import ChangeDetector
-from masklet.trackers.memory.detection import WindowDetector
+from masklet.trackers.memory.detection import Preview, WindowDetector
 from masklet.trackers.memory.schedule import can_coast, plan_keyframes
 from masklet.trackers.memory.timeline import Stretch, Timeline
 from masklet.utils.cores import sharing_cores, sharing_executor
@@ -32,11 +33,16 @@ class MemoryTracker:
         self.segmenter = segmenter
         self.config = config
         self.identity = f"{detector.identity}, {segmenter.identity}, {config}"
+        self.previewed: Preview | None = None
         self._pool = sharing_executor(_FILLING_THREADS)
 
     @property
     def labels(self) -> Sequence[str]:
         return self.detector.labels
+
+    def preview(self, frame: DecodedFrame) -> None:
+        """Start the detector on a video's first frame, while the rest of its window is decoded."""
+        self.previewed = Preview(frame, self._pool.submit(detect, self.detector, [frame.image]))
 
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
@@ -67,7 +73,9 @@ class _WindowWork:
         self._timeline = Timeline(tracker.segmenter, self._changes, config)
         self._keyframes = plan_keyframes(window, self._changes, config)
         due = [index for index, is_due in self._keyframes.items() if is_due]
-        self._detector = WindowDetector(tracker.detector, window, due, state["survey_time"], config, ahead)
+        self._detector = WindowDetector(
+            tracker.detector, window, due, state["survey_time"], config, ahead, tracker.previewed
+        )
         self._filling: list[Future[None]] = []
         self._new_ids = count(state["next_id"])
         self._alive = list(map(ActiveTrack.from_json, state["tracks"]))
