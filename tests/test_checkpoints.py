@@ -211,7 +211,7 @@ def sam2(tmp_path_factory):
     return toy_checkpoints.sam2(tmp_path_factory.mktemp("sam2"))
 
 
-def test_sam2_loads_its_weights_once_and_encodes_small_regions_as_one(input_shapes, tmp_path):
+def test_sam2_loads_its_weights_once_and_encodes_each_region_at_its_own_size(input_shapes, tmp_path):
     segmenter = Sam2(toy_checkpoints.sam2(tmp_path), 64)
     first = segmenter.encode(IMAGE, BOX[None])
     (tmp_path / "config.json").unlink()  # so that loading it again would fail
@@ -221,7 +221,7 @@ def test_sam2_loads_its_weights_once_and_encodes_small_regions_as_one(input_shap
     regions = [(0, 0, 100, 100), (40, 30, 100, 90), (0, 0, WIDTH, HEIGHT)]
     embeddings = segmenter.encode_regions(IMAGE, regions, [(64, 64), (96, 96), (416, 416)])
     assert [recalled(embedding).logits.shape for embedding in embeddings] == [(16, 16), (24, 24), (104, 104)]
-    assert input_shapes == [(416, 416), (96, 160)]
+    assert sorted(input_shapes) == [(64, 64), (96, 96), (416, 416)]
 
 
 def test_a_window_is_cut_from_the_features_of_its_region(sam2, on_torch):

@@ -79,7 +79,8 @@ def test_clustering_stops_at_a_low_spike_and_at_the_limit():
 @given(st.integers(1, 49), st.sampled_from([2, 4, 8, 16]), st.data())
 def test_clips_cover_the_window_and_each_can_be_stitched_to_those_before(count, length, data):
     overlap = data.draw(st.integers(1, length - 1))
-    for clips, reach in ((sampling.dense(count, length, overlap), 0), (sampling.sparse(count, length), 1)):
+    frames = range(count)
+    for clips, reach in ((sampling.dense(frames, length, overlap), 0), (sampling.sparse(frames, length), 1)):
         done = {0}
         for clip in clips:
             assert len(clip) == length
@@ -90,8 +91,8 @@ def test_clips_cover_the_window_and_each_can_be_stitched_to_those_before(count, 
 
 
 def test_dense_clips_are_runs_and_sparse_ones_take_a_frame_of_each_segment():
-    assert list(sampling.dense(9, 4, 2)) == [[0, 1, 2, 3], [2, 3, 4, 5], [4, 5, 6, 7], [5, 6, 7, 8]]
-    assert list(sampling.sparse(8, 4)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
+    assert list(sampling.dense(range(9), 4, 2)) == [[0, 1, 2, 3], [2, 3, 4, 5], [4, 5, 6, 7], [5, 6, 7, 8]]
+    assert list(sampling.sparse(range(8), 4)) == [[0, 2, 4, 6], [1, 3, 5, 7]]
 
 
 def perfect_graphs(shape):
@@ -119,7 +120,9 @@ def perfect_tracker(**changes):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"overlap": 2}, {"sampling": "sparse"}, {"multi_scale": True}], ids=str
+    "changes",
+    [{}, {"overlap": 2}, {"sampling": "sparse"}, {"sampling": "keyframes"}, {"multi_scale": True}],
+    ids=str,
 )
 def test_a_tracklet_lasts_through_clips_and_windows(changes):
     frames = [
@@ -129,7 +132,7 @@ def test_a_tracklet_lasts_through_clips_and_windows(changes):
     for window in split_windows(open_video(frames).frames(), max_frames=11):
         observed, state = tracker.track(window, state, lambda: ticks.append(1))
         state = json.loads(json.dumps(state))
-        for id, observations in observed.items():
+        for id, observations in observed().items():
             tracklets.setdefault(id, []).extend(observations)
     assert len(ticks) == 23
     assert [[s.frame for s in tracklets[id]] for id in sorted(tracklets)] == [
@@ -150,12 +153,12 @@ def test_what_never_shows_in_two_frames_running_is_dropped():
     ]
     (window,) = split_windows(open_video(frames).frames())
     tracklets, _ = perfect_tracker(sampling="sparse").track(window, None, lambda: None)
-    assert [[observation.frame for observation in observations] for observations in tracklets.values()] == [
+    assert [[observation.frame for observation in observations] for observations in tracklets().values()] == [
         [3, 4]
     ]
 
 
-@pytest.mark.parametrize("strategy", ["dense", "sparse"])
+@pytest.mark.parametrize("strategy", ["dense", "sparse", "keyframes"])
 def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(strategy):
     frames = scenes.walk("red", [*range(40, -40, -5), *[-40] * 16, *range(-40, 40, 5)])
     frames += scenes.walk("green", [35] * 5, shot=3)
@@ -163,6 +166,15 @@ def test_an_object_that_comes_back_gets_its_id_back_and_a_cut_parts_strangers(st
     assert [(t.label, t.first_frame, t.last_frame) for t in tracks] == [("ant", 0, 47), ("bee", 48, 52)]
     assert tracks.classes == ("ant", "bee")
     assert tracks[1].scores["ant"] > 0.8 > 0.1 > tracks[1].scores["bee"]
+
+
+@pytest.mark.parametrize(("step", "expected"), [(3, 7), (0, 2)])
+def test_with_keyframes_the_network_sees_every_fourth_frame_and_skips_a_still_scene(step, expected):
+    tracks = toys.run(
+        scenes.walk("red", 10 + step * np.arange(25)), tracker=perfect_tracker(sampling="keyframes")
+    )
+    origins = [origin for frame in tracks.frames() for origin in frame.origins]
+    assert (len(origins), origins.count(masklet.Origin.DETECTED)) == (25, expected)
 
 
 def test_classes_select_among_a_trackers_own():

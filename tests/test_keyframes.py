@@ -8,7 +8,7 @@ import pytest
 from masklet.structures.frames import DecodedFrame
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import Origin
-from masklet.trackers.memory.propagation import propagate_mask
+from masklet.trackers.propagation import propagate_mask
 from tests import toys
 from tests.builders import block, contents
 from tests.scenes import HEIGHT, WIDTH, scene, walk

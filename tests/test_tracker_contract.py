@@ -27,6 +27,7 @@ TRACKERS = {
     ),
     "hevis dense": lambda: HevisTracker(config(sampling="dense"), perfect_graphs, "dense"),
     "hevis sparse": lambda: HevisTracker(config(sampling="sparse"), perfect_graphs, "sparse"),
+    "hevis keyframes": lambda: HevisTracker(config(sampling="keyframes"), perfect_graphs, "keyframes"),
     "per frame": lambda: PerFrameDetector(toys.Detector(), toys.Segmenter(), ["person"]),
 }
 NUM_FRAMES = 23
@@ -52,9 +53,11 @@ def windows():
 
 def track(trackers, windows, advance=lambda: None):
     """Give each window to the next tracker as the pipeline does, which checks its output and its state."""
-    state, results = None, []
+    state, deferred, results = None, [], []
     for tracker, window in zip(trackers, windows, strict=True):
-        tracklets, state = Stages(tracker, tracker.labels, len(window.frames)).track(window, state, advance)
+        finish, state = Stages(tracker, tracker.labels, len(window.frames)).track(window, state, advance)
+        deferred.append(finish)
+    for tracklets in (finish() for finish in deferred):
         results += [
             (id, each.frame, each.mask.encode(), each.score) for id in tracklets for each in tracklets[id]
         ]

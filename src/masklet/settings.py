@@ -31,7 +31,7 @@ COMPONENTS = (*DEFAULT_CHECKPOINTS, "model", "tracker")
 """The settings that name a checkpoint or hold an instance."""
 
 TRACKERS = ("memory", "unovost")
-SAMPLINGS = ("dense", "sparse")
+SAMPLINGS = ("dense", "sparse", "keyframes")
 FINETUNABLE = ("detector", "segmenter", "reid")
 MAX_BOXES = 100
 MAX_IN_FRAME = 500
@@ -159,7 +159,9 @@ class Settings:
         str | os.PathLike[str] | None,
         Option("A folder from masklet train.", _WITH_MODEL, str | None, panel=_MODEL_PANEL),
     ] = None
-    sampling: Annotated[str | None, Option("dense or sparse clips.", _WITH_MODEL, panel=_MODEL_PANEL)] = None
+    sampling: Annotated[
+        str | None, Option("dense or sparse clips, or keyframes.", _WITH_MODEL, panel=_MODEL_PANEL)
+    ] = None
     multi_scale: Annotated[
         bool | None,
         Option("Look at three sizes.", _WITH_MODEL, flag="--multi-scale/--single-scale", panel=_MODEL_PANEL),

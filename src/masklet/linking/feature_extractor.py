@@ -57,7 +57,8 @@ class FeatureExtractor:
         is_false_positive = len(piece) == 1 and window.frames[0].index < piece[0].frame < max(frames)
         imagenet_scores = np.zeros(1000, np.float32)
         classifiable = []
-        detected = sum((o.class_scores for o in detections), np.zeros(num_labels, np.float32))  # type: ignore[misc]
+        class_scores = (o.class_scores for o in piece if o.class_scores is not None)
+        detected = sum(class_scores, np.zeros(num_labels, np.float32))
         is_settled = self.vocabulary.is_settled(detected / max(len(detections), 1))
         if self.classifier and not is_false_positive and not is_settled:
             classifiable = [o for o in piece if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]

@@ -15,7 +15,7 @@ from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin, Track
-from masklet.trackers.protocol import Tracker, check_tracklets
+from masklet.trackers.protocol import Tracker, check_tracklets, finished
 from masklet.utils.lockstep import map_in_lockstep
 from masklet.utils.progress import Progress
 
@@ -47,7 +47,7 @@ class Stages:
         given, state = self.tracker.track(window, state, advance)
 
         def finish() -> Tracklets:
-            tracklets = given() if callable(given) else given
+            tracklets = finished(given)
             check_tracklets(tracklets, window, len(self.tracker.labels))
             return {int(id): observations for id, observations in tracklets.items()}
 

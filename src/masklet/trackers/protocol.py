@@ -38,6 +38,11 @@ class Tracker(Component, Protocol):
         """
 
 
+def finished(tracklets: Tracklets | Callable[[], Tracklets]) -> Tracklets:
+    """Return a window's tracklets, after any work that their tracker deferred."""
+    return tracklets() if callable(tracklets) else tracklets
+
+
 def check_tracklets(tracklets: Tracklets, window: Window, num_labels: int) -> None:
     """Raise `MaskletError` if what a tracker returned for a window breaks its contract."""
     indices = {frame.index for frame in window.frames}

@@ -29,4 +29,4 @@ def sharing_cores(is_sharing: bool) -> Iterator[None]:
 
 def sharing_executor(num_threads: int, is_sharing: bool = True) -> ThreadPoolExecutor:
     """Return an executor whose threads share the cores."""
-    return ThreadPoolExecutor(num_threads, initializer=_IS_SHARING.set, initargs=[is_sharing])
+    return ThreadPoolExecutor(num_threads, initializer=_IS_SHARING.set, initargs=(is_sharing,))

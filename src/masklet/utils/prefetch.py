@@ -1,17 +1,16 @@
 """Run an iterator one item ahead, or its jobs one behind, to keep a second core busy."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from masklet.utils.cores import sharing_executor
+from masklet.utils.cores import is_sharing_cores, sharing_executor
 
 Item = TypeVar("Item")
 
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items, computing each on another thread while the last one is used. No item may be None."""
-    with ThreadPoolExecutor(1) as executor:
+    with sharing_executor(1, is_sharing_cores()) as executor:
         future = executor.submit(next, items, None)
         while (item := future.result()) is not None:
             future = executor.submit(next, items, None)

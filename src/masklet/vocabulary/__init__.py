@@ -151,7 +151,7 @@ class Vocabulary:
     def is_settled(self, detected: FloatArray) -> bool:
         """Return whether the detector's scores decide the class, whatever the classifier would say.
 
-        That is so if it is sure of a class that ImageNet lacks and that gives way to no other, such as person.
+        That is so if it is sure of a class that ImageNet lacks and that gives way to no other: a person.
         """
         columns = np.flatnonzero(self._candidates[detected.argmax()]).tolist()
         return bool(

@@ -64,6 +64,7 @@ class _TorchGraph:
         autocast = torch.autocast(self._kind, torch.float16) if self._half else nullcontext()
         with self._lock, torch.inference_mode(), autocast:
             inputs = [self._stacked(arrays) for arrays in zip(*calls, strict=True)]
+            outputs: Sequence[Any]
             if len(calls) == 1:
                 outputs = [each[None] for each in self._forward(*(each[0] for each in inputs))]
             elif self._spec.is_batched and len(inputs) == 1:

@@ -1,5 +1,6 @@
 """Clustering a clip's embeddings into instances: the six steps of §3.4, with Eq. 7 and Eq. 8."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Clusters:
     """By how much that instance's log-probability exceeds the next best, or 0 in the background."""
     count: int
 
-    def mask(self, frame: int, cluster: int, frame_shape: tuple[int, int]) -> Mask:
+    def mask(self, frame: int, cluster: int, frame_shape: Sequence[int]) -> Mask:
         """Return an instance's mask in one frame, at the video's (height, width).
 
         The outline follows the foreground logits, and the margins where the instance touches another.
@@ -55,7 +56,7 @@ class Clusters:
         signed_margins = np.where(in_cluster, 1, -1).astype(np.float32) * self.margins[frame]
         planes = self.maps.foreground[0, frame], signed_margins
         inside = cv2.min(*(upsample_map(plane, (0, 0, width, height), box) for plane in planes)) > 0
-        return Mask.from_patch(inside, box[0], box[1], frame_shape)
+        return Mask.from_patch(inside, box[0], box[1], (height, width))
 
     def scores(self, frame: int, cluster: int) -> tuple[float, FloatArray]:
         """Return an instance's mean spike in a frame, and its class probabilities times that score."""

@@ -13,7 +13,8 @@ from masklet.utils.parsing import error_context, parse_json
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 FORMAT = "masklet-hevis"
-VERSION = 1
+VERSION = 2
+"""Version 2 adds the sampling `keyframes`. Version 1 reads as it is."""
 STRIDE = 4
 """The decoders' maps have a cell for every 4×4 pixels that the network sees."""
 

@@ -8,8 +8,8 @@ import numpy as np
 from masklet.config import TrackingConfig
 from masklet.structures.boxes import box_ious
 from masklet.structures.frames import Window
+from masklet.trackers.changes import ChangeDetector
 from masklet.trackers.memory.active_track import ActiveTrack
-from masklet.trackers.memory.changes import ChangeDetector
 
 
 def plan_keyframes(window: Window, changes: ChangeDetector, config: TrackingConfig) -> dict[int, bool]:

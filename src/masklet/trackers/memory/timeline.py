@@ -13,11 +13,10 @@ from masklet.models import VideoSegmenter
 from masklet.models.candidates import MIN_AREA
 from masklet.structures.detections import STRONG
 from masklet.structures.frames import frame_stride
-from masklet.structures.masks import Mask
+from masklet.trackers.changes import ChangeDetector
 from masklet.trackers.memory.active_track import ActiveTrack
-from masklet.trackers.memory.changes import ChangeDetector
 from masklet.trackers.memory.engine import FrameEngine
-from masklet.trackers.memory.propagation import propagate_mask
+from masklet.trackers.propagation import masks_between
 
 _SETTLED_IOU = 0.8  # a mask that has just changed more than this may not be done changing
 
@@ -109,7 +108,8 @@ class Timeline:
         propagated, sought = {}, []
         for id in sorted(ids):
             if id in before and id in after:
-                propagated[id], disagreement = self._propagate(first, last, before[id], after[id])
+                ends = before[id].mask, after[id].mask
+                propagated[id], disagreement = masks_between(self._changes, first, last, ends, self._config)
                 importance = before[id].score * after[id].score
                 if (
                     importance * disagreement * (last - first) / self._stride
@@ -127,16 +127,6 @@ class Timeline:
         if unfilled := (ids - propagated.keys()) | found:
             self._fill(first, middle, unfilled)
             self._fill(middle, last, unfilled)
-
-    def _propagate(
-        self, first: int, last: int, early: ActiveTrack, late: ActiveTrack
-    ) -> tuple[Iterable[Mask], float]:
-        between = range(first + 1, last)
-        if all(self._changes.is_still(first, index, early.mask) for index in (last, *between)):
-            return [early.mask] * len(between), 0.0
-        frames = [self._changes.frames[index] for index in range(first, last + 1)]
-        masks, disagreement = propagate_mask(frames, early.mask, late.mask, self._config.propagation_pixels)
-        return (mask.cleaned(self._config.speck_share) for mask in masks), disagreement
 
 
 def _between(early: ActiveTrack, late: ActiveTrack) -> ActiveTrack:

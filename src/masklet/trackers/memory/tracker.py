@@ -13,9 +13,9 @@ from masklet.structures.detections import SURE, Detections
 from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin
+from masklet.trackers.changes import ChangeDetector
 from masklet.trackers.memory.active_track import ActiveTrack
 from masklet.trackers.memory.association import associate, credited
-from masklet.trackers.memory.changes import ChangeDetector
 from masklet.trackers.memory.detection import Preview, WindowDetector
 from masklet.trackers.memory.schedule import can_coast, plan_keyframes
 from masklet.trackers.memory.timeline import Stretch, Timeline

@@ -157,7 +157,7 @@ def distill(
     targets = [pseudo_labels.training_targets(tracks, names) for tracks in clips]
     held = pseudo_labels.held_out(targets)
     recipe = RECIPES["small"]
-    recipe = replace(recipe, size=size or recipe.size, jitter=0.2, recolour=0.5)
+    recipe = replace(recipe, size=size or recipe.size, jitter=0.2, recolour=0.5, sampling="keyframes")
 
     def frame_cache(held_out: bool, has_objects: bool) -> FrameCache:
         chosen = [

@@ -46,7 +46,7 @@ class Recipe:
     overlap: int = 4
     """How many frames consecutive clips share at inference, under dense sampling."""
     sampling: str = "sparse"
-    """How the model samples clips by default: `dense` or `sparse`."""
+    """How the model samples clips by default: `dense`, `sparse` or `keyframes`."""
     multi_scale: bool = True
     """Whether the model runs at three scales by default."""
 

@@ -13,7 +13,8 @@ from masklet.structures.images import RgbImage
 from masklet.structures.masks import Mask
 from masklet.structures.tracks import NO_CLASS, Tracks
 from masklet.structures.video_info import VideoInfo
-from masklet.trackers.protocol import Tracker
+from masklet.trackers.hevis import HevisTracker
+from masklet.trackers.protocol import finished
 from masklet.training.data.frame_cache import CachedVideo
 
 MAX_VIDEOS = 6
@@ -21,7 +22,7 @@ _FRAMES_PER_VIDEO = 13
 _TIME_LIMIT_SECONDS = 30
 
 
-def validate(tracker: Tracker, videos: Sequence[CachedVideo]) -> tuple[float, list[RgbImage]]:
+def validate(tracker: HevisTracker, videos: Sequence[CachedVideo]) -> tuple[float, list[RgbImage]]:
     """Return J&F, and for each video that was scored an image of the ground truth beside the prediction.
 
     No video is begun after `_TIME_LIMIT_SECONDS`, so a large network on a CPU gets through only the first.
@@ -58,10 +59,11 @@ def _ground_truth(video: VideoInfo, id_maps: Sequence[np.ndarray]) -> Tracks:
     return build_tracks(video, [NO_CLASS], builders.values(), ignored)
 
 
-def _predict(tracker: Tracker, video: VideoInfo, frames: Sequence[DecodedFrame]) -> Tracks:
+def _predict(tracker: HevisTracker, video: VideoInfo, frames: Sequence[DecodedFrame]) -> Tracks:
     builders = []
     tracklets, _ = tracker.track(Window(frames, 0, None), None, lambda: None)
-    for id, observations in tracklets.items():
-        label = tracker.labels[np.sum([s.class_scores for s in observations], 0).argmax()]  # type: ignore[arg-type]
+    for id, observations in finished(tracklets).items():
+        scores = [each.class_scores for each in observations if each.class_scores is not None]
+        label = tracker.labels[np.sum(scores, 0).argmax()]
         builders.append(TrackBuilder(id + 1, {label: 1.0}, {s.frame: s.mask.encode() for s in observations}))
     return build_tracks(video, tracker.labels, builders)

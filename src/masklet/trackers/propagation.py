@@ -12,18 +12,32 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from masklet.config import TrackingConfig
 from masklet.ops.optical_flow import Flow, photometric_error
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import expand_box
 from masklet.structures.frames import DecodedFrame, frame_stride
 from masklet.structures.images import RgbImage, crop
 from masklet.structures.masks import Mask
+from masklet.trackers.changes import ChangeDetector
 
 _DEPTH = 6  # how many pixels from its edge a keyframe's mask is as sure as it gets
 _NOISE = 10  # the difference in colour at which a keyframe's word counts half
 _PRIOR_WEIGHT = 0.15  # the weight of having no opinion, beside the keyframes' weights that sum to 1 at best
 _CELLS, _LEVELS, _CHROMA_STEP = 6, 12, 8  # the colour model's grid: in space, and in each of Y, Cr and Cb
 _SURROUND = 20
+
+
+def masks_between(
+    changes: ChangeDetector, first: int, last: int, ends: tuple[Mask, Mask], config: TrackingConfig
+) -> tuple[Iterable[Mask], float]:
+    """Return what `propagate_mask` does, cleaned, for two frames by index. Still pixels need no flow."""
+    between = range(first + 1, last)
+    if all(changes.is_still(first, index, ends[0]) for index in (last, *between)):
+        return [ends[0]] * len(between), 0.0
+    frames = [changes.frames[index] for index in range(first, last + 1)]
+    masks, disagreement = propagate_mask(frames, *ends, config.propagation_pixels)
+    return (mask.cleaned(config.speck_share) for mask in masks), disagreement
 
 
 def propagate_mask(
