@@ -153,3 +153,9 @@ BOX_PRESETS = {
     "fast": _for_boxes("fast", keyframe_cells=640, min_object_pixels=64, num_memories=3),
 }
 """With no detector to mend a mask or find a lost object, memory gets more to go by and searches wider."""
+
+SAVED_DETECTION_PRESETS = {
+    name: replace(preset, detection_gap_seconds=preset.keyframe_gap_seconds, min_coasting_iou=1)
+    for name, preset in PRESETS.items()
+}
+"""Detections that were made beforehand cost nothing, so every keyframe has them."""

@@ -5,12 +5,12 @@ This module is light, since `--help` imports it.
 
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from masklet.config import BOX_PRESETS, PRESETS, TrackingConfig
+from masklet.config import BOX_PRESETS, PRESETS, SAVED_DETECTION_PRESETS, TrackingConfig
 from masklet.errors import MaskletError, unknown_name_error
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ DEFAULT_CHECKPOINTS = {
 COMPONENTS = (*DEFAULT_CHECKPOINTS, "model", "tracker")
 """The settings that name a checkpoint or hold an instance."""
 
+MOTION = "motion"
+"""The `detector` that finds what differs from a fixed camera's background."""
 TRACKERS = ("memory", "unovost")
 SAMPLINGS = ("dense", "sparse", "keyframes")
 FINETUNABLE = ("detector", "segmenter", "reid")
@@ -74,12 +76,19 @@ BoxLike = str | tuple[int, Sequence[float], str]
 
 
 class Mode(StrEnum):
-    """What finds and tracks the objects. Each but the default is named after the setting that chooses it."""
+    """What finds and tracks the objects. Each value is what messages call it."""
 
-    DETECTOR = "detector"
-    BOXES = "boxes"
-    TRACKER = "tracker"
-    MODEL = "model"
+    DETECTOR = "`detector`"
+    FUNCTION = "a `detector` that is a function"
+    MOTION = "`detector` motion"
+    DETECTIONS = "`detections`"
+    BOXES = "`boxes`"
+    TRACKER = "`tracker`"
+    MODEL = "`model`"
+
+
+WITH_OWN_CLASSES = (Mode.FUNCTION, Mode.MOTION, Mode.DETECTIONS)
+"""The modes in which classes are kept as they come, with no vocabulary and no classifier."""
 
 
 class Option(NamedTuple):
@@ -97,8 +106,9 @@ class Option(NamedTuple):
 
 
 _WITH_DETECTOR = (Mode.DETECTOR,)
-_WITH_SEGMENTER = (Mode.DETECTOR, Mode.BOXES)
-_WITH_LINKING = (Mode.DETECTOR, Mode.TRACKER, Mode.MODEL)
+_WITH_DETECTIONS = (Mode.DETECTOR, *WITH_OWN_CLASSES)
+_WITH_SEGMENTER = (*_WITH_DETECTIONS, Mode.BOXES)
+_WITH_LINKING = (*_WITH_DETECTIONS, Mode.TRACKER, Mode.MODEL)
 _WITH_MODEL = (Mode.MODEL,)
 _NETWORKS_PANEL = "Networks (a name on the Hugging Face hub, or a folder)"
 _MODEL_PANEL = "A trained model, in place of the detector and the segmenter"
@@ -140,9 +150,15 @@ class Settings:
     start: Annotated[float | None, Option("Begin here: 90, or 1:30.", metavar="TIME")] = None
     end: Annotated[float | None, Option("Stop before this time.", metavar="TIME")] = None
     detector: Annotated[
-        "str | os.PathLike[str] | Detector",
-        Option("Finds boxes.", _WITH_DETECTOR, str, panel=_NETWORKS_PANEL),
+        "str | os.PathLike[str] | Detector | Callable[[Any], Any]",
+        Option(
+            "Finds objects. Or motion: whatever moves in front of a fixed camera.",
+            (Mode.DETECTOR, Mode.FUNCTION, Mode.MOTION),
+            str,
+            panel=_NETWORKS_PANEL,
+        ),
     ] = DEFAULT_DETECTOR
+    """Or a function from an RGB array to `masklet.Detections` or `supervision.Detections`."""
     segmenter: Annotated[
         "str | os.PathLike[str] | Segmenter",
         Option("A SAM 2 model.", _WITH_SEGMENTER, str, panel=_NETWORKS_PANEL),
@@ -170,7 +186,7 @@ class Settings:
         "str | Tracker | None",
         Option(
             "memory (the default), or unovost: the 2019 paper as written.",
-            (*_WITH_DETECTOR, Mode.TRACKER),
+            (*_WITH_DETECTIONS, Mode.TRACKER),
             str | None,
         ),
     ] = None
@@ -182,6 +198,20 @@ class Settings:
         ),
     ] = ()
     """Fields of `TrackingConfig`, as a dict or as a list of `"NAME=NUMBER"`."""
+    detections: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "Follow these: MOTChallenge's det.txt, COCO's JSON, or a folder of YOLO's labels.",
+            (Mode.DETECTIONS,),
+            str | None,
+            metavar="PATH",
+        ),
+    ] = None
+    region: Annotated[
+        str | Sequence[float] | Sequence[Sequence[float]] | None,
+        Option("Track only in this polygon.", _WITH_LINKING, str | None, metavar="X,Y,X,Y,X,Y..."),
+    ] = None
+    """Its corners in pixels of the upright frame: as pairs, one after the other, or as text."""
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -192,7 +222,7 @@ class Settings:
             raise unknown_name_error("sampling", str(self.sampling), SAMPLINGS)
         for name in unused_settings(self.mode):
             if getattr(self, name) != getattr(Settings, name):
-                cause = "needs `model`" if self.mode is Mode.DETECTOR else f"has no use with `{self.mode}`"
+                cause = "needs `model`" if self.mode is Mode.DETECTOR else f"has no use with {self.mode}"
                 raise MaskletError(f"`{name}` {cause}")
         if self.max_objects is not None and self.max_objects < 1:
             raise MaskletError(f"`max_objects` must be 1 or more, not {self.max_objects}")
@@ -205,7 +235,9 @@ class Settings:
         check_times(self.fps, self.start, self.end)
         if not self.remember >= 0:
             raise MaskletError(f"`remember` must be 0 seconds or more, not {self.remember}")
-        _ = self.config  # which checks the tuning
+        if self.tracker == "unovost" and self.mode in (Mode.MOTION, Mode.DETECTIONS):
+            raise MaskletError(f"`tracker` unovost has no use with {self.mode}")
+        _ = self.config, self.corners  # which check the tuning and the region
 
     @property
     def mode(self) -> Mode:
@@ -214,7 +246,19 @@ class Settings:
             return Mode.BOXES
         if not isinstance(self.tracker, str | None):
             return Mode.TRACKER
-        return Mode.DETECTOR if self.model is None else Mode.MODEL
+        if self.model is not None:
+            return Mode.MODEL
+        if self.detections is not None:
+            return Mode.DETECTIONS
+        if self.detector == MOTION:
+            return Mode.MOTION
+        is_whole = hasattr(self.detector, "identity") and hasattr(self.detector, "labels")
+        return Mode.FUNCTION if callable(self.detector) and not is_whole else Mode.DETECTOR
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        """The corners of the `region`, parsed."""
+        return [] if self.region is None else parse_polygon(self.region, "region")
 
     @property
     def tuned_numbers(self) -> dict[str, float]:
@@ -226,7 +270,12 @@ class Settings:
     @property
     def config(self) -> TrackingConfig:
         """The preset's numbers, with `size` and `tuning` applied."""
-        preset = (BOX_PRESETS if self.boxes else PRESETS)[self.preset]
+        presets = {
+            Mode.BOXES: BOX_PRESETS,
+            Mode.MOTION: BOX_PRESETS,
+            Mode.DETECTIONS: SAVED_DETECTION_PRESETS,
+        }
+        preset = presets.get(self.mode, PRESETS)[self.preset]
         return replace(preset, size=self.size or preset.size).tuned(self.tuned_numbers)
 
     @property
@@ -239,6 +288,8 @@ class Settings:
         changes = {name: value for name, value in given.items() if value is not None}
         if changes.get("boxes"):  # the pipeline's other settings serve its other videos
             changes |= {name: getattr(Settings, name) for name in unused_settings(Mode.BOXES)}
+        elif "detections" in changes:
+            changes |= {name: getattr(Settings, name) for name in unused_settings(Mode.DETECTIONS)}
         return replace(self, **changes)
 
 
@@ -257,6 +308,22 @@ def _parse_tuning(text: str) -> tuple[str, float]:
     except ValueError:
         raise MaskletError(f"`tuning` must be NAME=NUMBER, such as num_memories=5, not {text!r}") from None
     return name.strip(), int(value) if value.is_integer() else value
+
+
+def parse_polygon(given: Any, name: str) -> list[tuple[float, float]]:
+    """Read three or more corners, as pairs, one number after the other or text, or raise `MaskletError`."""
+    try:
+        items: Any = given.split(",") if isinstance(given, str) else given
+        is_flat = isinstance(items[0], str) or not hasattr(items[0], "__len__")
+        corners = zip(items[::2], items[1::2], strict=True) if is_flat else items
+        points = [(float(x), float(y)) for x, y in corners]
+    except (IndexError, TypeError, ValueError):
+        points = []
+    if len(points) < 3 or not all(abs(value) <= 1e6 for point in points for value in point):
+        raise MaskletError(
+            f"`{name}` must be three or more corners in pixels, as X,Y,X,Y,X,Y, not {given!r:.80}"
+        )
+    return points
 
 
 def check_size(size: int | None) -> None:

@@ -33,7 +33,7 @@ _CLASSES = (
     ),
 )
 _MIN_COLUMNS = 6
-_COLUMNS_WITH_CLASS = 9
+COLUMNS_WITH_CLASS = 9
 _MIN_CONFIDENCE = 0.001  # 0 would mean that a box is not scored, were the file used as ground truth
 
 
@@ -50,7 +50,7 @@ def is_mot(text: str) -> bool:
 
 def parse(text: str, path: Path) -> Tracks:
     """Read the text of a file into tracks that have boxes alone."""
-    names = _class_names(path)
+    names = class_names(path)
     with error_context(path):
         lines_by_track = _parse_lines(text)
         lines = [line for own in lines_by_track.values() for line in own.values()]
@@ -69,7 +69,8 @@ def parse(text: str, path: Path) -> Tracks:
     return Tracks.from_rows(video, classes, tracks, (line.row for line in lines))
 
 
-def _class_names(path: Path) -> dict[int, str]:
+def class_names(path: Path) -> dict[int, str]:
+    """Return the name of each class id in a file: from the listing beside it, or else MOTChallenge's."""
     listing = path.with_name(CLASS_FILE)
     if not listing.exists():
         return dict(enumerate(_CLASSES, 1))
@@ -99,7 +100,7 @@ def _parse_lines(text: str) -> dict[int, dict[int, _Line]]:
             if index in own:
                 raise ValueError(f"id {id:g} is in frame {frame:g} twice")
             box = left - 1, top - 1, left - 1 + width, top - 1 + height
-            has_class = len(fields) == _COLUMNS_WITH_CLASS and rest[1] >= 1
+            has_class = len(fields) == COLUMNS_WITH_CLASS and rest[1] >= 1
             row = MaskRow(index, int(id), no_mask, rest[0] if rest else 1.0, box=box)
             own[index] = _Line(row, int(rest[1]) if has_class else None)
     return lines

@@ -59,8 +59,8 @@ class FeatureExtractor:
         classifiable = []
         class_scores = (o.class_scores for o in piece if o.class_scores is not None)
         detected = sum(class_scores, np.zeros(num_labels, np.float32))
-        is_settled = self.vocabulary.is_settled(detected / max(len(detections), 1))
-        if self.classifier and not is_false_positive and not is_settled:
+        mean = detected / max(len(detections), 1)
+        if self.classifier and not is_false_positive and not self.vocabulary.is_settled(mean):
             classifiable = [o for o in piece if max(o.mask.patch.shape) >= _MIN_CLASSIFIED_SIDE_PIXELS]
             for size, image, mask in samples(classifiable, _FRAMES_PER_CLASSIFICATION):
                 imagenet_scores += size * self.classifier(image, mask)

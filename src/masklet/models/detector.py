@@ -1,4 +1,4 @@
-"""Object detection with any detection checkpoint of transformers, DETR by default."""
+"""Object detection with any detector or instance segmenter of transformers, DETR by default."""
 
 import os
 from collections.abc import Sequence
@@ -15,8 +15,10 @@ from masklet.models.runtime.graphs import GraphSpec
 from masklet.models.runtime.precision import probe_images
 from masklet.settings import DEFAULT_DETECTOR
 from masklet.structures.arrays import FloatArray
+from masklet.structures.boxes import box_centre, box_size
 from masklet.structures.detections import Detections
 from masklet.structures.images import RgbImage, network_shape, resize
+from masklet.structures.mask_logits import MaskLogits
 from masklet.utils.files import PathLike
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class _Thresholds(NamedTuple):
 _SOFTMAX_THRESHOLDS = _Thresholds(tiny=0.9, other=0.7)
 _SIGMOID_THRESHOLDS = _Thresholds(tiny=0.5, other=0.4)
 _TINY_PIXELS = 32  # the longer side of a tiny box, as the network sees it
+_MIN_MASKED_PROBABILITY = 0.1  # a less likely query is not worth drawing
 _GPU_BATCH_SIZE = 8
 _TRACED_SHAPE = 384, 448
 _COMPARED_QUERIES = 5
@@ -54,6 +57,7 @@ class DetectorCard(NamedTuple):
     """The height and width that its processor insists on, if any."""
     softmax: bool
     """Whether its head is a softmax with a class for no object, rather than a sigmoid."""
+    has_masks: bool = False
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "DetectorCard":
@@ -112,13 +116,21 @@ class TransformersDetector:
 
     def _decode(self, output: Sequence[FloatArray], height: int, width: int) -> Detections:
         probabilities, class_scores, boxes = output
+        masks, capacity = None, len(boxes)
+        if boxes.ndim == 3:
+            likely = np.flatnonzero((probabilities >= _MIN_MASKED_PROBABILITY) & (boxes > 0).any(axis=(1, 2)))
+            whole = np.array([0.0, 0, width, height])
+            masks = [MaskLogits(boxes[row], whole, 1).to_mask((height, width)) for row in likely]
+            edges = np.reshape([mask.main_box() for mask in masks], (-1, 4)) / np.tile(whole[2:], 2)
+            boxes = np.hstack([box_centre(edges), box_size(edges)])
+            probabilities, class_scores = probabilities[likely], class_scores[likely]
         centres, sizes = boxes[:, :2], boxes[:, 2:]
         corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
         corners = corners.clip(0, 1) * np.array([width, height, width, height], np.float32)
         is_tiny = (sizes * self.input_shape(height, width)[::-1]).max(axis=1) < _TINY_PIXELS
         thresholds = np.where(is_tiny, self._thresholds.tiny, self._thresholds.other).astype(np.float32)
         confidences = _calibrate_scores(probabilities, thresholds)
-        return Detections(corners, confidences, class_scores[:, : len(self.labels)], capacity=len(boxes))
+        return Detections(corners, confidences, class_scores[:, : len(self.labels)], masks, capacity)
 
 
 def _calibrate_scores(probabilities: FloatArray, thresholds: FloatArray) -> FloatArray:
@@ -152,10 +164,10 @@ def _match_queries(
 
     A detector's output is a set, and rounding may hand an object to another query. Boxes are weighted by
     confidence, since those of queries that found nothing are noise.
-    Both arguments are confidences (1, n), scores (1, n, labels) and boxes (1, n, 4).
+    Both arguments are confidences (1, n), scores (1, n, labels) and boxes (1, n, 4) or masks' logits.
     """
     outputs, reference = (
-        [confidences, scores, confidences[..., None] * boxes]
+        [confidences, scores, confidences[..., None] * (boxes if boxes.ndim == 3 else _profiles(boxes))]
         for confidences, scores, boxes in (outputs, reference)
     )
     ours, theirs = (np.column_stack([output[0] for output in side]) for side in (outputs, reference))
@@ -166,6 +178,12 @@ def _match_queries(
         [output[0, [*our_best, *our_matches]] for output in outputs],
         [output[0, [*their_matches, *their_best]] for output in reference],
     )
+
+
+def _profiles(logits: NDArray[Any]) -> NDArray[Any]:
+    """Return how much of each row and each column the masks cover, which one pixel changes little."""
+    covered = np.tanh(logits) / 2 + 0.5
+    return np.concatenate([covered.mean(axis=2), covered.mean(axis=3)], axis=2)
 
 
 DETECT = GraphSpec(

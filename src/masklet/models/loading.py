@@ -12,6 +12,7 @@ from masklet.models.reid import ReidEmbedder
 from masklet.models.runtime.checkpoints import Checkpoint
 from masklet.models.sam2 import Sam2
 from masklet.models.tiling import TiledDetector
+from masklet.settings import MOTION
 from masklet.utils.files import PathLike
 
 Instance = TypeVar("Instance")
@@ -19,6 +20,8 @@ Instance = TypeVar("Instance")
 
 def load_detector(given: PathLike | Detector, size: int, device: str, rescale: bool) -> Detector:
     """Load a detector. With `rescale`, one that has a smaller size of its own gets to `size` by tiles."""
+    if given == MOTION:
+        raise MaskletError("`detector` motion serves only to track: run it first, and go on from its result")
     if isinstance(given, str | os.PathLike):
         given = TransformersDetector(given, size, device, rescale)
     check_members(given, "detector", "labels", "__call__")

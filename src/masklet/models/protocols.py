@@ -4,13 +4,16 @@ Images are uint8 RGB of shape (height, width, 3), and boxes are x0, y0, x1, y1 i
 called from several threads at once.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
 
 from masklet.errors import MaskletError
 from masklet.structures.arrays import FloatArray
 from masklet.structures.boxes import Box
-from masklet.structures.detections import Detections
+from masklet.structures.detections import Detections, from_foreign_scores
+from masklet.structures.frames import DecodedFrame
 from masklet.structures.images import RgbImage
 from masklet.structures.mask_logits import MaskLogits
 from masklet.structures.masks import Mask
@@ -48,6 +51,21 @@ class BatchDetector(Detector, Protocol):
 
     def detect_batch(self, images: Sequence[RgbImage], /) -> Sequence[Detections]:
         """Detect the objects in each of some images of one size."""
+
+
+@runtime_checkable
+class SavedDetections(Component, Protocol):
+    """The detections of one video, which were made beforehand. They stand in for a detector."""
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The class of each column of `Detections.class_scores`."""
+
+    def has_entry(self, frame: DecodedFrame, /) -> bool:
+        """Return whether a frame was looked at. One that wasn't says nothing about its objects."""
+
+    def in_frame(self, frame: DecodedFrame, /) -> Detections:
+        """Return the detections of a frame that has an entry."""
 
 
 class MaskCandidate(NamedTuple):
@@ -127,7 +145,7 @@ def detect(detector: Detector, images: Sequence[RgbImage]) -> list[Detections]:
     """Run any detector on images of one size, and return checked detections, the most confident first."""
     found = detector.detect_batch(images) if isinstance(detector, BatchDetector) else map(detector, images)
     height, width = images[0].shape[:2]
-    return [_checked(each, len(detector.labels), height, width).normalized(height, width) for each in found]
+    return [_checked(each, detector.labels, height, width).normalized(height, width) for each in found]
 
 
 def detect_each(detector: Detector, images: Sequence[RgbImage]) -> Iterator[Detections]:
@@ -137,11 +155,34 @@ def detect_each(detector: Detector, images: Sequence[RgbImage]) -> Iterator[Dete
         yield from detect(detector, images[start : start + size])
 
 
-def _checked(detections: Detections, num_labels: int, height: int, width: int) -> Detections:
-    if not isinstance(detections, Detections):
-        raise MaskletError(f"a detector must return masklet.Detections, not {type(detections).__name__}")
+def as_detections(found: Any, labels: Mapping[int, str]) -> Detections:
+    """Return what a detector gave as `Detections`. Those of supervision may have only the ids of `labels`."""
+    if isinstance(found, Detections):
+        return found
+    if not all(hasattr(found, name) for name in ("xyxy", "confidence", "class_id", "mask", "data")):
+        raise MaskletError(
+            f"a detector must return masklet.Detections or supervision.Detections, not {type(found).__name__}"
+        )
+    confidences = from_foreign_scores(np.ones(len(found)) if found.confidence is None else found.confidence)
+    masks = None if found.mask is None else list(found.mask)
+    names = found.data.get("class_name")
+    if names is None and found.class_id is not None:
+        names = [labels.get(id, f"class {id}") for id in found.class_id.tolist()]
+    if names is None:
+        return Detections(found.xyxy, confidences, masks=masks)
+    return Detections.from_labels(found.xyxy, confidences, names, masks)
+
+
+def _checked(found: Any, labels: Sequence[str], height: int, width: int) -> Detections:
+    detections, num_labels = as_detections(found, dict(enumerate(labels))), len(labels)
     if len(detections) == 0:
         return Detections.from_class_ids([], [], [], num_labels)
+    if detections.labels:
+        if unknown := [name for name in detections.labels if name not in labels]:
+            raise MaskletError(f"the detector found a {unknown[0]}, which is not among its labels")
+        to_columns = np.equal.outer([labels.index(name) for name in detections.labels], range(num_labels))
+        scores = detections.class_scores @ to_columns
+        detections = Detections(detections.boxes, detections.confidences, scores, detections.masks)
     if (columns := detections.class_scores.shape[1]) != num_labels:
         raise MaskletError(f"the detector has {num_labels} labels, but gave scores for {columns} classes")
     if not ((detections.confidences >= 0) & (detections.confidences <= 1)).all():

@@ -92,6 +92,10 @@ class Batch:
         videos = find_videos(map(Path, inputs))
         if len(videos) > 1 and self.settings.boxes:
             raise MaskletError(f"a box belongs to one video, but there are {len(videos)}: run each by itself")
+        if len(videos) > 1 and self.settings.detections:
+            raise MaskletError(
+                f"`detections` are of one video, but there are {len(videos)}: run each by itself"
+            )
         guard = OutputGuard("run", videos.values(), overwrite=True)
         for name in videos:  # one video may be the overlay in another's result
             guard.check_replaceable(self.output / name / OVERLAY, own=True)
@@ -129,6 +133,8 @@ class Batch:
             for role, name in given.items()
             if isinstance(name, str | os.PathLike) and Path(name).is_dir()
         }
+        if self.settings.detections:
+            folders["detections"] = Path(self.settings.detections).absolute()
         return replace(self, output=self.output.absolute(), settings=replace(self.settings, **folders))
 
 

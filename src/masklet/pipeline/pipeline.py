@@ -15,7 +15,8 @@ from masklet.pipeline.components import Components
 from masklet.pipeline.session import ReusePolicy, RunSession
 from masklet.pipeline.stages import Stages
 from masklet.pipeline.streaming import ProvisionalLinker, Stream
-from masklet.settings import BoxLike, Settings
+from masklet.pipeline.untracked import MovementLog
+from masklet.settings import BoxLike, Mode, Settings
 from masklet.structures.frames import Window
 from masklet.structures.tracklets import TrackerState, Tracklets
 from masklet.structures.tracks import Frame, Tracks
@@ -24,6 +25,7 @@ from masklet.utils.prefetch import run_behind
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import Source, open_video
 from masklet.video.shots import WINDOW_FRAMES
+from masklet.vocabulary import concept
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +57,17 @@ def process_video(
     session.finish(tracks, spans)
 
 
-def process_whole_video(session: RunSession, stages: Stages, progress: Progress | None) -> None:
-    """Run `process_video` to its end, which for a live source is Ctrl-C."""
+def process_whole_video(
+    session: RunSession,
+    stages: Stages,
+    progress: Progress | None,
+    watch: Callable[[Window], None] | None = None,
+) -> None:
+    """Run `process_video` to its end, which for a live source is Ctrl-C, and show `watch` each window."""
     try:
-        for _ in process_video(session, stages, progress):
-            pass
+        for window in process_video(session, stages, progress):
+            if watch:
+                watch(window)
     except KeyboardInterrupt:
         if not (session.video.live_source and session.is_finished):
             raise
@@ -83,7 +91,7 @@ class Pipeline:
     def load(self) -> None:
         """Check the settings and fetch the networks now, rather than at the first video."""
         self.components.record(self.settings)
-        self.components.stages(self.settings, WINDOW_FRAMES)
+        self.components.load(self.settings)
 
     @file_errors_explained()
     def run(
@@ -93,6 +101,7 @@ class Pipeline:
         *,
         name: str | None = None,
         boxes: Sequence[BoxLike] | None = None,
+        detections: PathLike | None = None,
         start: float | None = None,
         end: float | None = None,
         fps: float | None = None,
@@ -109,6 +118,7 @@ class Pipeline:
                 is returned or resumed if it has the same video and settings, and otherwise refused.
             name: The name of the result's folder. By default it is the video's.
             boxes: Boxes to follow in this video, in place of the pipeline's.
+            detections: This video's saved detections, in place of the pipeline's detector.
             start: The second at which to begin, in place of the pipeline's.
             end: The second before which to stop, in place of the pipeline's.
             fps: This video's frame rate, in place of the pipeline's.
@@ -119,21 +129,31 @@ class Pipeline:
         Raises:
             MaskletError: If anything is wrong that you can put right, a video that breaks off included.
         """
-        settings = self.settings.for_video(boxes=boxes, start=start, end=end, fps=fps)
+        settings = self.settings.for_video(boxes=boxes, detections=detections, start=start, end=end, fps=fps)
+        movements = MovementLog()
         policy = ReusePolicy(skip=not overwrite, resume=True, replace=overwrite)
         with self._session(source, output, name, settings, policy) as session:
             if session.is_finished:
                 log.info("%s is finished already, with these settings", session.folder)
             else:
-                process_whole_video(session, self.components.stages(settings, WINDOW_FRAMES), progress)
+                stages = self.components.stages(settings, WINDOW_FRAMES, session.video, progress)
+                finds_all = settings.mode is Mode.DETECTOR and not (settings.classes or settings.corners)
+                process_whole_video(session, stages, progress, movements.watch if finds_all else None)
             tracks = session.write_outputs(overlay, progress)
         if damage := session.store.meta["damage"]:
             raise MaskletError(
                 f"{damage}; {session.folder} holds the tracks up to there" if output else damage
             )
-        found = {track.label for track in tracks}
-        if missing := [label for label in self.components.wanted_classes(settings) if label not in found]:
+        found = {concept(track.label) for track in tracks}
+        if missing := [
+            name for name in self.components.wanted_classes(settings) if concept(name) not in found
+        ]:
             log.warning("%s: found no %s", session.video.name, " and no ".join(missing))
+        if movements.has_untracked(tracks):
+            message = (
+                "%s: something keeps moving that got no track. With a fixed camera, try `detector` motion"
+            )
+            log.warning(message, session.video.name)
         return tracks
 
     @file_errors_explained()
@@ -144,13 +164,14 @@ class Pipeline:
         *,
         name: str | None = None,
         boxes: Sequence[BoxLike] | None = None,
+        detections: PathLike | None = None,
         start: float | None = None,
         end: float | None = None,
         fps: float | None = None,
         overwrite: bool = False,
     ) -> Stream:
         """Track as `run` does, but give each frame's objects soon after the frame, with provisional ids."""
-        settings = self.settings.for_video(boxes=boxes, start=start, end=end, fps=fps)
+        settings = self.settings.for_video(boxes=boxes, detections=detections, start=start, end=end, fps=fps)
         policy = ReusePolicy(skip=False, resume=False, replace=overwrite)
         session = self._session(source, output, name, settings, policy)
         return Stream(session, self._stream_frames(session, settings))
@@ -159,9 +180,8 @@ class Pipeline:
         video = session.video
         is_callers_own = not (video.path or video.live_source)
         with session:
-            stages = self.components.stages(
-                settings, _STREAMED_WINDOW_FRAMES if is_callers_own else WINDOW_FRAMES
-            )
+            window_frames = _STREAMED_WINDOW_FRAMES if is_callers_own else WINDOW_FRAMES
+            stages = self.components.stages(settings, window_frames, video, None)
             linker = ProvisionalLinker(stages, settings.remember)
             try:
                 # Only a live source can tell that it has more. Any other ends where the caller stops.

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
+import numpy as np
+
 from masklet.errors import MaskletError
 from masklet.linking import Linker, TrackletFeatures
 from masklet.linking.building import link_and_label
@@ -13,11 +15,13 @@ from masklet.settings import Settings
 from masklet.store import Store
 from masklet.store.track_table import Span
 from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.region import Region
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin, Track
 from masklet.trackers.protocol import Tracker, check_tracklets, finished
 from masklet.utils.lockstep import map_in_lockstep
 from masklet.utils.progress import Progress
+from masklet.vocabulary import Vocabulary
 
 
 class Stages:
@@ -32,6 +36,7 @@ class Stages:
         """Return the frames that are left to track, once the session has a store for them."""
         frames = session.decode()
         first = next(frames)
+        self._check_frame(first)
         session.begin(first, self.classes)
         if session.video.path and not session.frames_done and hasattr(self.tracker, "preview"):
             self.tracker.preview(first := first.with_square_pixels())
@@ -49,7 +54,7 @@ class Stages:
         def finish() -> Tracklets:
             tracklets = finished(given)
             check_tracklets(tracklets, window, len(self.tracker.labels))
-            return {int(id): observations for id, observations in tracklets.items()}
+            return {int(id): kept for id, each in tracklets.items() if (kept := self._kept(window, each))}
 
         try:
             return finish, json.loads(json.dumps(state))
@@ -63,6 +68,13 @@ class Stages:
     def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
         """Make tracks of all the stored tracklets, or only of those `among`."""
         return [], []
+
+    def _check_frame(self, first: DecodedFrame) -> None:
+        """Raise `MaskletError` if the settings don't fit the video, before any result is replaced."""
+
+    def _kept(self, window: Window, observations: Sequence[Observation]) -> list[Observation]:
+        """Return those of a tracklet's observations that are to be stored."""
+        return list(observations)
 
 
 class LinkingStages(Stages):
@@ -82,6 +94,15 @@ class LinkingStages(Stages):
         self._wanted_classes = wanted_classes
         self._linker = linker
         self._settings = settings
+        self._region = Region(settings.corners) if settings.corners else None
+
+    def _check_frame(self, first: DecodedFrame) -> None:
+        if self._region:
+            self._region.mask(first.with_square_pixels())
+
+    def _kept(self, window: Window, observations: Sequence[Observation]) -> list[Observation]:
+        region, frame = self._region, window.frames[0]
+        return [o for o in observations if not region or region.holds(np.array([o.mask.box]), frame).item()]
 
     def describe(self, window: Window, tracklets: Tracklets, store: Store) -> dict[int, bytes]:
         def serialized(id: int, observations: Sequence[Observation]) -> bytes:
@@ -97,11 +118,15 @@ class LinkingStages(Stages):
     def link(self, store: Store, among: Collection[int] | None = None) -> tuple[list[Track], list[Span]]:
         stored = store.all_features() if among is None else ((id, store.features(id)) for id in among)
         return link_and_label(
-            {id: TrackletFeatures.from_bytes(data) for id, data in stored if data},
-            self._extractor.vocabulary,
-            self._wanted_classes,
+            *self._labelling(store, {id: TrackletFeatures.from_bytes(data) for id, data in stored if data}),
             self._settings.min_confidence,
             self._linker,
             store.num_frames,
             self._settings.max_objects,
         )
+
+    def _labelling(
+        self, store: Store, tracklets: dict[int, TrackletFeatures]
+    ) -> tuple[dict[int, TrackletFeatures], Vocabulary, Collection[str]]:
+        """Return the tracklets to label, the vocabulary of their scores, and the classes to keep."""
+        return tracklets, self._extractor.vocabulary, self._wanted_classes

@@ -1,7 +1,7 @@
 """What a detector finds in one image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ class Detections:
     Args:
         boxes: Shape (n, 4): x0, y0, x1, y1 in pixels of the image.
         confidences: Shape (n,), in [0, 1]. 0.5 stands for an even chance. A weak detection may continue a
-            track, but not start one.
-        class_scores: Shape (n, labels): the probability of each of the detector's labels.
+            track, but not start one. By default all are 1.
+        class_scores: Shape (n, labels): the probability of each of the detector's labels. By default all
+            boxes are of one class.
         masks: Optionally a mask for each box, as a `Mask` or as an array of the image's height and width.
             They then take the place of the segmenter's in this frame.
         capacity: The most objects that the detector can report in an image, if it has a limit.
@@ -30,14 +31,19 @@ class Detections:
     def __init__(
         self,
         boxes: ArrayLike,
-        confidences: ArrayLike,
-        class_scores: ArrayLike,
+        confidences: ArrayLike | None = None,
+        class_scores: ArrayLike | None = None,
         masks: Sequence[Mask | NDArray[Any]] | NDArray[Any] | None = None,
         capacity: float = math.inf,
     ) -> None:
         self.boxes = np.asarray(boxes, np.float32)
-        self.confidences = np.asarray(confidences, np.float32)
-        self.class_scores = np.asarray(class_scores, np.float32)
+        self.confidences = np.asarray(
+            np.ones(len(self.boxes)) if confidences is None else confidences, np.float32
+        )
+        one_class = self.confidences.reshape(-1, 1)
+        self.class_scores = np.asarray(one_class if class_scores is None else class_scores, np.float32)
+        self.labels: Sequence[str] | None = None
+        """The class of each column of `class_scores`, if they were made `from_labels`."""
         self.masks = None if masks is None else tuple(map(_as_mask, masks))
         self.capacity = capacity
         count = self.confidences.size
@@ -68,6 +74,20 @@ class Detections:
         return cls(boxes, confidences, class_scores, masks)
 
     @classmethod
+    def from_labels(
+        cls,
+        boxes: ArrayLike,
+        confidences: ArrayLike,
+        labels: Iterable[str],
+        masks: Sequence[Mask | NDArray[Any]] | NDArray[Any] | None = None,
+    ) -> "Detections":
+        """Build detections that have one class each, given by its name."""
+        names, ids = np.unique(list(map(str, labels)), return_inverse=True)
+        found = cls.from_class_ids(boxes, confidences, ids, len(names), masks)
+        found.labels = names.tolist()
+        return found
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
         """Join one or more sets of detections of the same image and labels."""
         masks = [mask for part in parts for mask in part.masks or ()]
@@ -94,6 +114,12 @@ class Detections:
         clipped = Detections(boxes, self.confidences, self.class_scores, self.masks, self.capacity)
         kept = clipped[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1]
         return kept[np.argsort(-kept.confidences, kind="stable")]
+
+
+def from_foreign_scores(scores: ArrayLike) -> NDArray[np.float32]:
+    """Turn another program's scores into confidences. 0.25, where YOLO and ByteTrack cut off, becomes 0.5."""
+    scores = np.asarray(scores, np.float32)
+    return np.minimum(2 * scores, (1 + 2 * scores) / 3)
 
 
 def _as_mask(mask: Mask | NDArray[Any]) -> Mask:

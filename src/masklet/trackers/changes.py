@@ -18,12 +18,14 @@ _STILL_SHARE = 0.002  # of the pixels around an object, which noise may change
 class ChangeDetector:
     """Compares the frames of a window, and the one before it, by their indices.
 
-    A pixel has changed if it differs by more than `levels` grey levels.
+    A pixel has changed if it differs by more than `levels` grey levels. With an `area`, the picture is calm
+    while nothing changes in that.
     """
 
-    def __init__(self, window: Window, levels: int) -> None:
+    def __init__(self, window: Window, levels: int, area: Mask | None = None) -> None:
         self.frames = {frame.index: frame for frame in (window.before, *window.frames) if frame}
         self._levels = levels
+        self._area = area
         self._thumbnails: dict[int, RgbImage] = {}
         self._flows: dict[int, Flow] = {}
 
@@ -42,6 +44,9 @@ class ChangeDetector:
         start, margin = self._thumbnail(first), (self._levels,) * 4
         low = cv2.subtract(cv2.erode(start, _NEIGHBOURS), margin)  # type: ignore[call-overload]
         high = cv2.add(cv2.dilate(start, _NEIGHBOURS), margin)
+        if self._area:
+            is_outside = ~self._area.resized(start.shape[:2]).to_array()
+            low[is_outside], high[is_outside] = 0, 255
         for index in range(first + 1, max(self.frames) + 1):
             if cv2.erode(cv2.bitwise_not(cv2.inRange(self._thumbnail(index), low, high)), _NEIGHBOURS).any():
                 return index - 1

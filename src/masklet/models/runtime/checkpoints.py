@@ -16,6 +16,11 @@ from masklet.utils.telemetry import import_hub
 Value = TypeVar("Value")
 
 _RECIPE = 4  # raise it when a change would make other graphs, or check them otherwise
+_FOREIGN_SUFFIXES = (".pt", ".pth", ".onnx", ".ckpt", ".pkl", ".engine", ".torchscript", ".tflite", ".h5")
+_OWN_DETECTOR_ADVICE = (
+    ". Run the model yourself, and give its saved boxes as `detections`, or in Python give a function that "
+    "returns masklet.Detections or supervision.Detections as the detector"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Checkpoint:
 
     name: str
     role: str
+
+    def __post_init__(self) -> None:
+        if Path(self.name).suffix.lower() in _FOREIGN_SUFFIXES and not Path(self.name).is_dir():
+            advice = _OWN_DETECTOR_ADVICE if self.role == "detector" else ""
+            raise self.unusable(f"masklet loads only transformers' checkpoints, and never a pickle{advice}")
 
     @cached_property
     def identity(self) -> str:

@@ -8,12 +8,14 @@ import numpy as np
 
 from masklet.config import TrackingConfig
 from masklet.errors import MaskletError
-from masklet.models.protocols import Detector, batch_size_of, detect
+from masklet.models.protocols import Detector, SavedDetections, batch_size_of, detect
 from masklet.models.tiling import Tiling
 from masklet.settings import MAX_IN_FRAME
 from masklet.structures.boxes import repeated_boxes
 from masklet.structures.detections import STRONG, Detections
 from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.masks import Mask
+from masklet.structures.region import Region
 from masklet.trackers.memory.active_track import ActiveTrack
 
 _WEAK = 0.06  # a less confident detection is noise
@@ -32,6 +34,7 @@ class WindowDetector:
 
     A frame of at least twice the size that the detector sees gets a second look. Now and then a survey covers
     all of its tiles, last at `survey_time`. Between surveys, only the tiles that hold a small object get one.
+    No tile is looked at that lies outside `area`.
     """
 
     def __init__(
@@ -43,33 +46,31 @@ class WindowDetector:
         config: TrackingConfig,
         background: Executor,
         preview: Preview | None,
+        area: Mask | None,
     ) -> None:
         self.survey_time = survey_time
         self._detector = detector
-        self._frames = {frame.index: frame for frame in window.frames}
         self._due = due
+        self._frames = {frame.index: frame for frame in window.frames}
         self._config = config
         self._background = background
+        self._area = area
         self._coming: dict[int, tuple[Future[list[Detections]], int]] = {}
         if preview and preview.frame is window.frames[0]:
             self._coming[preview.frame.index] = preview.detections, 0
         shape = window.frames[0].image.shape[:2]
         zoom = min(min(shape) // config.size, config.max_tile_zoom)
-        self._tiling = Tiling(shape, zoom) if zoom > 1 else None
+        has_tiles = zoom > 1 and not getattr(detector, "sees_whole_frames", False)
+        self._tiling = Tiling(shape, zoom) if has_tiles else None
         self._submit([index for index in due if index not in self._coming])
 
-    def detect(self, index: int, tracks: Sequence[ActiveTrack]) -> Detections:
-        """Return a frame's detections that may at least confirm one of the live tracks, one for each box."""
-        later = [each for each in self._due if each > index]
-        self._submit([index, *later])
+    def detect(self, frame: DecodedFrame, tracks: Sequence[ActiveTrack]) -> Detections:
+        """Return a frame's detections, with a closer look at the small ones of the live tracks."""
+        later = [each for each in self._due if each > frame.index]
+        self._submit([frame.index, *later])
         self._submit(later)
-        future, place = self._coming[index]
-        found = self._look_closer(self._frames[index], future.result()[place], tracks)
-        found = found[found.confidences >= _WEAK]
-        found = found[~repeated_boxes(found.boxes, _REPEAT_IOU)]
-        if (count := np.count_nonzero(found.confidences >= STRONG)) > MAX_IN_FRAME:
-            raise MaskletError(f"a frame shows {count} objects, above the limit of {MAX_IN_FRAME}")
-        return found
+        future, place = self._coming[frame.index]
+        return self._look_closer(frame, future.result()[place], tracks)
 
     def _submit(self, indices: Sequence[int]) -> None:
         """Start a batch that begins with the first of some frames, unless that one is under way."""
@@ -89,4 +90,25 @@ class WindowDetector:
             expected = [track.motion.predict(frame.time) for track in tracks]
             boxes = np.vstack([*expected, found.boxes[found.confidences >= STRONG]])
             tiles = self._tiling.tiles_with(boxes)
+        tiles = [tile for tile in tiles if not self._area or self._area.crop_to(tile).any()]
         return self._tiling.look_closer(self._detector, frame.image, found, tiles)
+
+
+class SavedWindowDetector(NamedTuple):
+    """Does what `WindowDetector` does, with detections that were made beforehand."""
+
+    saved: SavedDetections
+    survey_time: None = None
+
+    def detect(self, frame: DecodedFrame, tracks: Sequence[ActiveTrack]) -> Detections:
+        return self.saved.in_frame(frame).normalized(*frame.image.shape[:2])
+
+
+def usable(found: Detections, frame: DecodedFrame, region: Region | None) -> Detections:
+    """Return the detections in a region that may at least confirm a track, one for each box."""
+    found = found[found.confidences >= _WEAK]
+    found = found[region.holds(found.boxes, frame)] if region else found
+    found = found[~repeated_boxes(found.boxes, _REPEAT_IOU)]
+    if (count := np.count_nonzero(found.confidences >= STRONG)) > MAX_IN_FRAME:
+        raise MaskletError(f"a frame shows {count} objects, above the limit of {MAX_IN_FRAME}")
+    return found

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from masklet.config import TrackingConfig
+from masklet.models.protocols import SavedDetections
 from masklet.structures.boxes import box_ious
 from masklet.structures.frames import Window
 from masklet.trackers.changes import ChangeDetector
@@ -23,10 +25,7 @@ def plan_keyframes(window: Window, changes: ChangeDetector, config: TrackingConf
     plan = {} if window.before else {here: True}
     while here < end:
         frame_rate = (end - here) / max(frames[end].time - frames[here].time, 1e-9)
-        keyframe_gap, detection_gap = (
-            max(round(seconds * frame_rate), 1)
-            for seconds in (config.keyframe_gap_seconds, config.detection_gap_seconds)
-        )
+        keyframe_gap, detection_gap = _gaps(frame_rate, config)
         calm = changes.calm_until(here) if config.keyframe_gap_seconds else here
         if calm - here >= detection_gap:
             plan[here := calm] = calm == end
@@ -35,6 +34,35 @@ def plan_keyframes(window: Window, changes: ChangeDetector, config: TrackingConf
         steps = np.linspace(here, here := here + length, math.ceil(length / keyframe_gap) + 1)
         plan |= {index: index == here for index in np.rint(steps[1:]).astype(int).tolist()}
     return plan
+
+
+def plan_around_entries(window: Window, saved: SavedDetections, config: TrackingConfig) -> dict[int, bool]:
+    """Return the same for detections that were made beforehand, perhaps of only some frames.
+
+    The first and the last frame that have an entry are due, and others between them a gap apart. Longer
+    stretches are bridged by keyframes that are not due.
+    """
+    frames, before = window.frames, window.frames[0].index - 1
+    start = window.before or frames[0]
+    frame_rate = (frames[-1].index - start.index) / max(frames[-1].time - start.time, 1e-9)
+    keyframe_gap, detection_gap = _gaps(frame_rate, config)
+    entries = [frame.index for frame in frames if saved.has_entry(frame)]
+    due = [before]
+    for index in entries:
+        continues = window.before and saved.has_entry(window.before)
+        if index - due[-1] >= detection_gap or index == entries[-1] or (due == [before] and not continues):
+            due.append(index)
+    plan: dict[int, bool] = {}
+    for first, last in pairwise(sorted({*due, frames[-1].index})):
+        steps = np.linspace(first, last, max(round((last - first) / keyframe_gap), 1) + 1)
+        plan |= {index: index in due for index in np.rint(steps[1:]).astype(int).tolist()}
+    return plan
+
+
+def _gaps(frame_rate: float, config: TrackingConfig) -> tuple[int, int]:
+    """Return the frames between two keyframes, and between two passes of the detector."""
+    seconds = config.keyframe_gap_seconds, config.detection_gap_seconds
+    return max(round(seconds[0] * frame_rate), 1), max(round(seconds[1] * frame_rate), 1)
 
 
 def can_coast(tracks: Sequence[ActiveTrack], time: float, config: TrackingConfig) -> set[int]:

@@ -8,16 +8,17 @@ from itertools import count, pairwise
 
 from masklet.config import TrackingConfig
 from masklet.models import Detector, VideoSegmenter
-from masklet.models.protocols import detect
+from masklet.models.protocols import SavedDetections, detect
 from masklet.structures.detections import SURE, Detections
 from masklet.structures.frames import DecodedFrame, Window
+from masklet.structures.region import Region
 from masklet.structures.tracklets import Observation, TrackerState, Tracklets
 from masklet.structures.tracks import Origin
 from masklet.trackers.changes import ChangeDetector
 from masklet.trackers.memory.active_track import ActiveTrack
 from masklet.trackers.memory.association import associate, credited
-from masklet.trackers.memory.detection import Preview, WindowDetector
-from masklet.trackers.memory.schedule import can_coast, plan_keyframes
+from masklet.trackers.memory.detection import Preview, SavedWindowDetector, WindowDetector, usable
+from masklet.trackers.memory.schedule import can_coast, plan_around_entries, plan_keyframes
 from masklet.trackers.memory.timeline import Stretch, Timeline
 from masklet.utils.cores import sharing_cores, sharing_executor
 
@@ -28,7 +29,14 @@ _MIN_SHARED_FRAMES = 16  # in a shorter window, as of a live source, each step w
 class MemoryTracker:
     """A `Tracker` that holds each detected object by the segmenter's video memory."""
 
-    def __init__(self, detector: Detector, segmenter: VideoSegmenter, config: TrackingConfig) -> None:
+    def __init__(
+        self,
+        detector: Detector | SavedDetections,
+        segmenter: VideoSegmenter,
+        config: TrackingConfig,
+        region: Region | None = None,
+    ) -> None:
+        self.region = region
         self.detector = detector
         self.segmenter = segmenter
         self.config = config
@@ -42,7 +50,8 @@ class MemoryTracker:
 
     def preview(self, frame: DecodedFrame) -> None:
         """Start the detector on a video's first frame, while the rest of its window is decoded."""
-        self.previewed = Preview(frame, self._pool.submit(detect, self.detector, [frame.image]))
+        if not isinstance(self.detector, SavedDetections):
+            self.previewed = Preview(frame, self._pool.submit(detect, self.detector, [frame.image]))
 
     def track(
         self, window: Window, state: TrackerState | None, advance: Callable[[], None]
@@ -69,13 +78,20 @@ class _WindowWork:
         self._window = window
         self._pool = pool
         self._config = config = tracker.config
-        self._changes = ChangeDetector(window, config.change_levels)
+        self._region = tracker.region
+        area = tracker.region.mask(window.frames[0]) if tracker.region else None
+        self._changes = ChangeDetector(window, config.change_levels, area)
         self._timeline = Timeline(tracker.segmenter, self._changes, config)
-        self._keyframes = plan_keyframes(window, self._changes, config)
-        due = [index for index, is_due in self._keyframes.items() if is_due]
-        self._detector = WindowDetector(
-            tracker.detector, window, due, state["survey_time"], config, ahead, tracker.previewed
-        )
+        self._detector: WindowDetector | SavedWindowDetector
+        if isinstance(tracker.detector, SavedDetections):
+            self._keyframes = plan_around_entries(window, tracker.detector, config)
+            self._detector = SavedWindowDetector(tracker.detector)
+        else:
+            self._keyframes = plan_keyframes(window, self._changes, config)
+            due = [index for index, is_due in self._keyframes.items() if is_due]
+            self._detector = WindowDetector(
+                tracker.detector, window, due, state["survey_time"], config, ahead, tracker.previewed, area
+            )
         self._filling: list[Future[None]] = []
         self._new_ids = count(state["next_id"])
         self._alive = list(map(ActiveTrack.from_json, state["tracks"]))
@@ -99,7 +115,7 @@ class _WindowWork:
             stretches += [Stretch(start, index, ids) for start, ids in sorted(ids_by_start.items())]
             self._step(index, is_due, coasting)
             last_keyframes |= {track.id: index for track in self._alive if track.id not in coasting}
-            if is_due:
+            if is_due or index == self._window.frames[-1].index:
                 false_positives = self._false_positives()
                 stretches = [each._replace(ids=each.ids - false_positives) for each in stretches]
                 self._filling.append(self._pool.submit(self._timeline.fill, stretches))
@@ -149,7 +165,7 @@ class _WindowWork:
         engine = self._timeline.engine(index, still)
         claims = engine.recall(moved)
         if is_due:
-            found = self._detector.detect(index, self._alive)
+            found = usable(self._detector.detect(engine.frame, self._alive), engine.frame, self._region)
             claims, rows = associate(engine, self._alive, claims, found, self._new_ids)
             self._detections[index] = {id: found[[row]] for id, row in rows.items()}
         shown = [*still, *engine.commit(claims)]

@@ -1,15 +1,17 @@
 """`distill`, in which the default method labels footage and a small HEVis is trained on the labels."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from masklet.errors import MaskletError, file_errors_explained
 from masklet.models import Classifier, Detector, Embedder, Segmenter
 from masklet.pipeline import Pipeline
 from masklet.settings import LABEL_FRAMES, BoxLike, Settings, check_size
+from masklet.structures.images import RgbImage
 from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import FrameCache
 from masklet.training.distillation import pseudo_labels
@@ -70,7 +72,7 @@ def distill(
     label_frames: int = LABEL_FRAMES,
     labels: PathLike | None = None,
     preset: str | None = None,
-    detector: PathLike | Detector = Settings.detector,
+    detector: PathLike | Detector | Callable[[RgbImage], Any] = Settings.detector,
     segmenter: PathLike | Segmenter = Settings.segmenter,
     classifier: PathLike | Classifier = Settings.classifier,
     reid: PathLike | Embedder = Settings.reid,

@@ -136,7 +136,9 @@ def finetune(
     datasets = remap_classes(datasets, rename or {}, parse_class_names(ignore))
     outputs = None
     if stage == "detector":
-        datasets, known = disambiguate_mouse(datasets, DetectorCard.of(checkpoint).labels)
+        if (card := DetectorCard.of(checkpoint)).has_masks:
+            raise checkpoint.unusable("only a detector of boxes can be fine-tuned, and this one gives masks")
+        datasets, known = disambiguate_mouse(datasets, card.labels)
         outputs = DetectorOutputs.plan(known, datasets[: len(paths)], datasets[len(paths) :], classes)
     training_classes = outputs.trained if outputs else choose_classes(datasets, classes)
     validation_classes = outputs.classes if outputs else training_classes
