@@ -14,7 +14,7 @@ from masklet.trackers.motion.samples import Pixels
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 _LIGHT_CELLS, _LIGHT_REACH = 24, 13  # the light is measured on this grid, and smoothed over this many cells
 _MEDIAN_BYTES = 2**20  # of all samples' rows together, which are to stay in the processor's cache
-_GHOST_RATIO = 2
+_CLEAR_EDGE_RATIO = 3
 
 
 class Background:
@@ -40,11 +40,12 @@ class Background:
         """Mend each place that differs from a sample by `level`, if the sample is what blends in there."""
         pixels = self.pixels.copy()
         for sample in map(self.relit, samples):
-            for signed in (cv2.subtract(sample, pixels), cv2.subtract(pixels, sample)):
-                for part in parts_above(_strongest(signed), level):
-                    if _contrast(pixels, part) > _GHOST_RATIO * _contrast(sample, part):
+            for choose, pair in ((np.maximum, (sample, pixels)), (np.minimum, (pixels, sample))):
+                for part in parts_above(_strongest(cv2.subtract(*pair)), level):
+                    if _is_ghost(part, pixels, sample):
                         rim = part.dilated(2 + 0.1 * part.area**0.5)
-                        crop(pixels, rim.box)[rim.patch] = crop(sample, rim.box)[rim.patch]
+                        own = crop(pixels, rim.box)
+                        own[rim.patch] = choose(own, crop(sample, rim.box))[rim.patch]
         return Background(pixels)
 
     def relit(self, pixels: Pixels) -> Pixels:
@@ -96,11 +97,23 @@ def _strongest(differences: Pixels) -> Pixels:
     return cv2.blur(differences, (3, 3))
 
 
-def _contrast(pixels: Pixels, part: Mask) -> float:
-    """Return how much an image differs between a part of it and a band around that."""
-    box = expand_box(part.box, 4, 4, *part.frame_shape)
-    inside, band = (
-        each.crop_to(box).view(np.uint8) for each in (part, part.dilated(4).without(part.dilated(1)))
-    )
-    within, around = (cv2.mean(crop(pixels, box), each) for each in (inside, band))
-    return float(abs(np.subtract(within, around)).max())
+def _is_ghost(part: Mask, background: Pixels, sample: Pixels) -> bool:
+    """Return whether it is the background that shows an animal where it differs from a sample.
+
+    As a rule, only the image with the animal has an edge around the part. If the animal has barely moved,
+    both have, and the one that is like the wider surroundings shows the floor.
+    """
+    band = part.dilated(4).without(part.dilated(1))
+    old, new = (_mean(image, part) for image in (background, sample))
+    old_edge, new_edge = abs(old - _mean(background, band)).max(), abs(new - _mean(sample, band)).max()
+    if max(old_edge, new_edge) > _CLEAR_EDGE_RATIO * min(old_edge, new_edge):
+        return bool(old_edge > new_edge)
+    side = max(part.patch.shape)
+    around = np.atleast_3d(crop(background, expand_box(part.box, side, side, *part.frame_shape)))
+    floor = np.median(around[:: side // 16 + 1, :: side // 16 + 1], axis=(0, 1))
+    return bool(abs(new - floor).max() < abs(old - floor).max() / 2)
+
+
+def _mean(pixels: Pixels, mask: Mask) -> FloatArray:
+    """Return the mean of each channel under a mask."""
+    return np.atleast_3d(crop(pixels, mask.box))[mask.patch].sum(axis=0) / max(mask.area, 1)
