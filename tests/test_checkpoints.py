@@ -23,7 +23,7 @@ from masklet.models.runtime import cache, devices
 from masklet.models.runtime.backends import Network
 from masklet.structures.images import resize
 from masklet.vocabulary import Vocabulary
-from tests import toy_checkpoints, toys
+from tests import scenes, toy_checkpoints, toys
 from tests.scenes import HEIGHT, WIDTH, save, scene
 
 LABELS = ["mouse", "food", "tunnel"]
@@ -189,6 +189,39 @@ def test_a_detr_folder_with_backbone_kwargs_loads_offline(on_torch, monkeypatch,
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     found = TransformersDetector(folder)(IMAGE)
     assert np.array_equal(found.class_scores, expected.class_scores)
+
+
+@pytest.mark.parametrize("backend", ["torch", "openvino"])
+@pytest.mark.parametrize("make", [toy_checkpoints.mask2former, toy_checkpoints.rf_detr_segmenter])
+def test_an_instance_segmenter_gives_the_masks_that_transformers_does(make, backend, tmp_path, monkeypatch):
+    for name, value in (("BACKEND", backend), ("PRECISION", "f32"), ("CACHE", str(tmp_path / "cache"))):
+        monkeypatch.setenv(f"MASKLET_{name}", value)
+    transformers, folder = toy_checkpoints.transformers, make(tmp_path / "model", LABELS)
+    detector = TransformersDetector(folder)
+    image = resize(IMAGE, *detector.input_shape(HEIGHT, WIDTH))
+    model = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt").pixel_values
+    output = model.from_pretrained(folder).eval()(pixel_values=pixels)
+    logits = output["pred_masks" if "pred_masks" in output else "masks_queries_logits"]
+    expected = (
+        torch.nn.functional.interpolate(logits, image.shape[:2], mode="bilinear")[0].detach().numpy() > 0
+    )
+    found = detector(image)
+    assert len(found) == np.count_nonzero((logits[0] > 0).any((1, 2))) > 0
+    for mask, box in zip(found.masks, found.boxes, strict=True):
+        assert min(np.mean(mask.to_array() != each) for each in expected) < 0.02
+        assert box == pytest.approx(mask.main_box(), abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["best.pt", "model.ONNX"])
+def test_a_model_file_is_never_opened_and_the_message_says_how_to_use_it(name, real_cli, folder):
+    (folder / name).write_bytes(b"no pickle")
+    status, _, message = real_cli(
+        "run", scenes.save(folder / "a.mp4", [IMAGE]), "-o", "out", "--detector", name
+    )
+    assert (status, message.count("\n")) == (1, 1)
+    assert "--detections" in message
+    assert "function" in message
 
 
 def recalled(embedding):

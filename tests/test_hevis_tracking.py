@@ -224,7 +224,7 @@ def test_a_wrong_option_is_refused(model, options, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer masklet"),
+        ({"version": 3}, "newer masklet"),
         ({"format": None}, "not of a model that masklet"),
         ({"overlap": 4}, "overlap"),
         ({"sampling": "Dense"}, "choose from dense"),

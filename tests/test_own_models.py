@@ -48,7 +48,7 @@ def test_a_result_is_reused_only_for_the_same_class_and_identity(clip, role, cap
 @pytest.mark.parametrize("role", [*toys.models(), "tracker"])
 def test_an_object_that_lacks_a_member_is_refused_by_name(role):
     with pytest.raises(MaskletError, match=rf"`{role}` takes an object .* has no identity"):
-        toys.run(FRAMES, **{role: lambda *_: None})
+        toys.run(FRAMES, **{role: object()})
 
 
 @pytest.mark.parametrize("tracker", ["memory", "unovost"])
@@ -74,7 +74,7 @@ def test_detections_may_come_in_any_order_and_reach_past_the_frame():
 @pytest.mark.parametrize(
     ("detections", "cause"),
     [
-        (BOX, "must return masklet.Detections, not list"),
+        (BOX, "masklet.Detections or supervision.Detections, not list"),
         (Detections(BOX, [0.9], [[0.9]]), "has 4 labels, but gave scores for 1"),
         (Detections(BOX, [90], [[0.9, 0, 0, 0]]), "confidences must be from 0 to 1"),
         (Detections(BOX, [0.9], [[0.9, 0, 0, 0]], [np.ones((28, 28), bool)]), "size of the image"),

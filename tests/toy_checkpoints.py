@@ -40,6 +40,53 @@ def detr(folder, labels, backbone=None):
     return _saved(folder, _random(transformers.DetrForObjectDetection, config), processor)
 
 
+def mask2former(folder, labels):
+    """An instance segmenter that gives no boxes."""
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[1, 2, 3, 4]
+    )
+    widths = "feature_size", "mask_feature_size", "hidden_dim", "encoder_feedforward_dim", "dim_feedforward"
+    config = transformers.Mask2FormerConfig(
+        backbone_config=backbone,
+        encoder_layers=1,
+        decoder_layers=2,
+        num_attention_heads=2,
+        num_queries=6,
+        id2label=dict(enumerate(labels)),
+        **dict.fromkeys(widths, 32),
+    )
+    processor = transformers.Mask2FormerImageProcessor(size={"height": 96, "width": 128})
+    return _saved(folder, _random(transformers.Mask2FormerForUniversalSegmentation, config), processor)
+
+
+def rf_detr_segmenter(folder, labels):
+    """An instance segmenter with sigmoid scores."""
+    backbone = transformers.RfDetrDinov2Config(
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        image_size=96,
+        patch_size=12,
+        num_windows=2,
+        out_indices=[1, 2],
+    )
+    config = transformers.RfDetrConfig(
+        backbone_config=backbone,
+        d_model=32,
+        decoder_ffn_dim=32,
+        intermediate_size=32,
+        decoder_layers=1,
+        decoder_self_attention_heads=2,
+        decoder_cross_attention_heads=2,
+        num_queries=6,
+        group_detr=1,
+        id2label=dict(enumerate(labels)),
+    )
+    model = _random(transformers.RfDetrForInstanceSegmentation, config)
+    torch.nn.init.ones_(model.model.class_embed.bias)  # every query is an object
+    return _saved(folder, model, transformers.RfDetrImageProcessor(size={"height": 96, "width": 96}))
+
+
 def dinov2(folder):
     config = transformers.Dinov2Config(
         hidden_size=32, num_hidden_layers=3, num_attention_heads=2, image_size=112

@@ -15,10 +15,10 @@ from masklet.models.runtime.graphs import GraphSpec
 from masklet.models.runtime.precision import probe_images
 from masklet.settings import DEFAULT_DETECTOR
 from masklet.structures.arrays import FloatArray
-from masklet.structures.boxes import box_centre, box_size
+from masklet.structures.boxes import box_centre, box_size, expand_box
 from masklet.structures.detections import Detections
-from masklet.structures.images import RgbImage, network_shape, resize
-from masklet.structures.mask_logits import MaskLogits
+from masklet.structures.images import RgbImage, network_shape, resize, upsample_map
+from masklet.structures.masks import Mask
 from masklet.utils.files import PathLike
 
 if TYPE_CHECKING:
@@ -119,9 +119,8 @@ class TransformersDetector:
         masks, capacity = None, len(boxes)
         if boxes.ndim == 3:
             likely = np.flatnonzero((probabilities >= _MIN_MASKED_PROBABILITY) & (boxes > 0).any(axis=(1, 2)))
-            whole = np.array([0.0, 0, width, height])
-            masks = [MaskLogits(boxes[row], whole, 1).to_mask((height, width)) for row in likely]
-            edges = np.reshape([mask.main_box() for mask in masks], (-1, 4)) / np.tile(whole[2:], 2)
+            masks = [_upsampled(boxes[row], height, width) for row in likely]
+            edges = np.reshape([mask.main_box() for mask in masks], (-1, 4)) / (width, height, width, height)
             boxes = np.hstack([box_centre(edges), box_size(edges)])
             probabilities, class_scores = probabilities[likely], class_scores[likely]
         centres, sizes = boxes[:, :2], boxes[:, 2:]
@@ -131,6 +130,16 @@ class TransformersDetector:
         thresholds = np.where(is_tiny, self._thresholds.tiny, self._thresholds.other).astype(np.float32)
         confidences = _calibrate_scores(probabilities, thresholds)
         return Detections(corners, confidences, class_scores[:, : len(self.labels)], masks, capacity)
+
+
+def _upsampled(logits: FloatArray, height: int, width: int) -> Mask:
+    """Return the mask of a map of logits across a whole image, and compute only the pixels near it."""
+    cells = expand_box(Mask.from_array(logits > 0).box, 1, 1, *logits.shape)
+    x0, y0, x1, y1 = (
+        np.rint(cells * np.tile(np.divide((width, height), logits.shape[::-1]), 2)).astype(int).tolist()
+    )
+    patch = upsample_map(logits, (0, 0, width, height), (x0, y0, max(x1, x0 + 1), max(y1, y0 + 1))) > 0
+    return Mask.from_patch(patch, x0, y0, (height, width))
 
 
 def _calibrate_scores(probabilities: FloatArray, thresholds: FloatArray) -> FloatArray:

@@ -16,6 +16,7 @@ from masklet.structures.frames import DecodedFrame, Window
 from masklet.structures.masks import Rle
 from masklet.structures.tracks import Track
 from masklet.trackers.memory import PromptedTracker
+from masklet.trackers.protocol import finished
 from masklet.utils.progress import Progress, frame_counter
 from masklet.video import DiskFrameCache
 
@@ -71,10 +72,10 @@ class BoxStages(Stages):
         while stop > 0:
             start = max(stop - self.window_frames, 0)
             backwards = [frames[index].with_square_pixels() for index in reversed(range(start, stop))]
-            finish, state = self.track(Window(backwards, 0, None), state, advance)
+            tracklets, state = self.tracker.track(Window(backwards, 0, None), state, advance)
             before_prompts = {
                 id: [each for each in observations if each.frame < prompt_indices[id]]
-                for id, observations in finish().items()
+                for id, observations in finished(tracklets).items()
             }
             store.add_masks(before_prompts, traced=(start, state if start else None))
             stop = start

@@ -35,7 +35,7 @@ class MovementLog:
         self._num_busy = 0
 
     def watch(self, window: Window) -> None:
-        frames = window.frames[::_GAP_FRAMES]
+        frames = [frame for frame in (window.before, *window.frames) if frame][::_GAP_FRAMES]
         if self._num_busy + len(self._movements) < _MAX_SAMPLES and self._num_busy <= 2 * _MIN_MOVEMENTS:
             pictures = list(map(_grey_thumbnail, frames))
             for frame, before, after in zip(frames[1:], pictures, pictures[1:], strict=False):

@@ -4,7 +4,7 @@ import logging
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -71,8 +71,8 @@ class DetectionTable:
         if table[:, 5].min() == table[:, 5].max():
             table[:, 5] = 1
         elif table[:, 5].min() < 0 or table[:, 5].max() > 1:
-            log.info("The scores in %s are no probabilities, so only their order counts", self.identity)
-            table[:, 5] = 0.5 + 0.5 * rankdata(table[:, 5]) / len(table)
+            log.info("The scores in %s are no probabilities, so all above 0 count as found", self.identity)
+            table[:, 5] = np.where(table[:, 5] > 0, 0.7, 0.1) + 0.3 * rankdata(table[:, 5]) / len(table)
         else:
             table[:, 5] = from_foreign_scores(table[:, 5])
         length, is_whole = video.num_frames_hint, video.start == 0 and video.end == np.inf
@@ -124,15 +124,9 @@ def choose_video(names: Collection[str], video: Video) -> str:
 
 def from_zero(numbers: Mapping[Key, int], first: int) -> dict[Key, int]:
     """Count frames from 0. If neither 0 nor 1 is among the numbers, they are taken to start at `first`."""
-    first = first_number(numbers.values(), first)
-    return {key: number - first for key, number in numbers.items()}
-
-
-def first_number(numbers: Iterable[int], default: int) -> int:
-    lowest = min(numbers, default=default)
-    if lowest < 0:
+    if (lowest := min(numbers.values(), default=0)) < 0:
         raise ValueError(f"there is no frame {lowest}")
-    first = lowest if lowest < 2 else default
-    if lowest:
+    if lowest not in (0, first):
+        first = 1 if lowest == 1 else first
         log.info("The detections' frames are taken to count from %d", first)
-    return first
+    return {key: number - min(first, lowest) for key, number in numbers.items()}

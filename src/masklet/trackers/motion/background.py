@@ -14,7 +14,7 @@ from masklet.trackers.motion.samples import Pixels
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 _LIGHT_CELLS, _LIGHT_REACH = 24, 13  # the light is measured on this grid, and smoothed over this many cells
 _MEDIAN_BYTES = 2**20  # of all samples' rows together, which are to stay in the processor's cache
-_CLEAR_EDGE_RATIO = 3
+_CLEAR_EDGE_SHARE = 0.8
 
 
 class Background:
@@ -36,16 +36,25 @@ class Background:
         rows = _MEDIAN_BYTES // stack[:, 0].size + 1
         return cls(np.concatenate([_median(stack[:, y : y + rows]) for y in range(0, stack.shape[1], rows)]))
 
-    def without_ghosts(self, samples: Sequence[Pixels], level: float) -> "Background":
-        """Mend each place that differs from a sample by `level`, if the sample is what blends in there."""
+    def without_ghosts(
+        self, samples: Sequence[Pixels], levels: Sequence[float], min_area: float
+    ) -> "Background":
+        """Mend each place that differs from a sample by each level in turn, if the sample blends in there.
+
+        A ghost that its animal still overlaps is mended bit by bit, by the sign of the difference.
+        """
         pixels = self.pixels.copy()
-        for sample in map(self.relit, samples):
-            for choose, pair in ((np.maximum, (sample, pixels)), (np.minimum, (pixels, sample))):
-                for part in parts_above(_strongest(cv2.subtract(*pair)), level):
-                    if _is_ghost(part, pixels, sample):
-                        rim = part.dilated(2 + 0.1 * part.area**0.5)
-                        own = crop(pixels, rim.box)
-                        own[rim.patch] = choose(own, crop(sample, rim.box))[rim.patch]
+        for level, sample in ((level, self.relit(each)) for level in levels for each in samples):
+            for part in parts_above(_strongest(cv2.absdiff(sample, pixels)), level):
+                if part.area < min_area:
+                    continue
+                box = expand_box(part.box, side := max(part.patch.shape), side, *part.frame_shape)
+                background, own = crop(pixels, box), crop(sample, box)
+                part = Mask(part.patch, part.x - box[0], part.y - box[1], own.shape[:2])
+                if _edge_share(part, background, own) > _CLEAR_EDGE_SHARE:
+                    _paste(part, own, background)
+                else:
+                    _mend_by_sign(part, background, own, level)
         return Background(pixels)
 
     def relit(self, pixels: Pixels) -> Pixels:
@@ -97,21 +106,40 @@ def _strongest(differences: Pixels) -> Pixels:
     return cv2.blur(differences, (3, 3))
 
 
-def _is_ghost(part: Mask, background: Pixels, sample: Pixels) -> bool:
-    """Return whether it is the background that shows an animal where it differs from a sample.
+def _edge_share(part: Mask, background: Pixels, sample: Pixels) -> float:
+    """Return how much of the edges along a part's outline are the background's alone, and not the sample's.
 
-    As a rule, only the image with the animal has an edge around the part. If the animal has barely moved,
-    both have, and the one that is like the wider surroundings shows the floor.
+    It is near 1 for a ghost, and near 0 for an animal.
     """
-    band = part.dilated(4).without(part.dilated(1))
-    old, new = (_mean(image, part) for image in (background, sample))
-    old_edge, new_edge = abs(old - _mean(background, band)).max(), abs(new - _mean(sample, band)).max()
-    if max(old_edge, new_edge) > _CLEAR_EDGE_RATIO * min(old_edge, new_edge):
-        return bool(old_edge > new_edge)
-    side = max(part.patch.shape)
-    around = np.atleast_3d(crop(background, expand_box(part.box, side, side, *part.frame_shape)))
-    floor = np.median(around[:: side // 16 + 1, :: side // 16 + 1], axis=(0, 1))
-    return bool(abs(new - floor).max() < abs(old - floor).max() / 2)
+    box, square = expand_box(part.box, 6, 6, *part.frame_shape), np.ones((5, 5), np.uint8)
+    outline = cv2.morphologyEx(part.crop_to(box).view(np.uint8), cv2.MORPH_GRADIENT, _NEIGHBOURS) > 0
+    old, new = (
+        _strongest(cv2.morphologyEx(crop(image, box), cv2.MORPH_GRADIENT, square))[outline].astype(float)
+        for image in (background, sample)
+    )
+    return float(((old - new).clip(0).sum() + 1) / (abs(old - new).sum() + 2))
+
+
+def _mend_by_sign(part: Mask, background: Pixels, sample: Pixels, level: float) -> None:
+    """Mend those of a part's darker and brighter pieces that are a ghost's.
+
+    Where an animal has barely moved, both images have edges. Then the one that is like the wider surroundings
+    shows the floor.
+    """
+    step = len(background) // 48 + 1
+    floor = np.median(np.atleast_3d(background)[::step, ::step], axis=(0, 1))
+    for choose, pair in ((np.maximum, (sample, background)), (np.minimum, (background, sample))):
+        for piece in parts_above(_strongest(cv2.subtract(*pair)) * part.to_array(), level):
+            old, new = (abs(_mean(image, piece) - floor).max() for image in (background, sample))
+            needed = 1 - _CLEAR_EDGE_SHARE if new < old / 2 else _CLEAR_EDGE_SHARE
+            if _edge_share(piece, background, sample) > needed:
+                _paste(piece, choose(background, sample), background)
+
+
+def _paste(part: Mask, source: Pixels, target: Pixels) -> None:
+    """Copy a part, with the faint rim around it."""
+    rim = part.dilated(2 + 0.1 * part.area**0.5)
+    crop(target, rim.box)[rim.patch] = crop(source, rim.box)[rim.patch]
 
 
 def _mean(pixels: Pixels, mask: Mask) -> FloatArray:

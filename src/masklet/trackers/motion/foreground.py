@@ -1,7 +1,7 @@
 """What differs from the background of a video, as blobs that each hold one or more animals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -17,9 +17,11 @@ from masklet.video import Video
 # As shares of the animals' contrast: an outline takes in wings and tails, and a core only the body.
 _OUTLINE, _CORE = 0.22, 0.5
 _MIN_CONTRAST = 16  # grey levels
-_NOISE_FACTOR = 4  # an outline lies this far above the level that a tenth of the pixels reach
+_NOISE_FACTOR = 6  # an outline lies this many times above the level that a quarter of the pixels reach
 _MIN_SIZE, _MIN_CORE_SIZE = 0.15, 0.3  # of a blob and of a core that is an animal, in usual bodies
-_MAX_FOREGROUND_SHARE = 0.4
+_STEADY_SHARE = 0.65  # below this share of its usual most, the foreground has lost animals
+_MIN_GHOST_SIZE = 0.04
+_MAX_NOISE = 150  # with more, most of the picture never holds still
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,30 +52,44 @@ class Foreground:
     contrast: float
     """By how many levels an animal differs from the background."""
     noise: float
-    body_area: float = 1.0
+    body_area: float
     """The area of a usual animal's core, in pixels."""
-    count: int = 0
-    """How many animals are usually in view."""
+    count: int
+    """How many animals there are if they stay in view, as in an arena, or 0 if they come and go."""
 
     @classmethod
     def of(cls, video: Video, region: Region | None, progress: Progress | None) -> "Foreground":
         """Read a whole video to find its background. If its camera moves, raise `MaskletError`."""
         view, samples = sample_video(video, region, progress)
-        found = cls(view, Background.median_of(samples), 0, 0)._with_levels(samples)
-        background = found.background.without_ghosts(samples, found._outline_level)
-        found = replace(found, background=background)._with_levels(samples)
-        differences = list(map(found._difference, samples))
-        shares = [np.count_nonzero(each > _MIN_CONTRAST) / view.area.area for each in differences]
-        if np.median(shares) > _MAX_FOREGROUND_SHARE:
+        rough = cls._measured(view, Background.median_of(samples), samples)
+        levels = rough._outline_level, max(rough._outline_level / 2, rough.noise, _MIN_CONTRAST / 2)
+        background = rough.background.without_ghosts(samples, levels, _MIN_GHOST_SIZE * rough.body_area)
+        found = cls._measured(view, background, samples)
+        if found.noise > _MAX_NOISE:
             raise moving_camera_error(video.name)
-        areas = [[core.area for core in parts_above(each, found._core_level)] for each in differences]
+        return found
+
+    @classmethod
+    def _measured(cls, view: View, background: Background, samples: Sequence[Pixels]) -> "Foreground":
+        """Measure the noise, and then the animals in those samples that show more than noise."""
+        differences = [_difference(view, background, sample) for sample in samples]
+        is_inside = view.area.patch[::7, ::7]
+        noise = _NOISE_FACTOR * float(
+            np.median([np.percentile(d[::7, ::7][is_inside], 75) for d in differences])
+        )
+        peaks = np.array([cv2.blur(each, (3, 3)).max() for each in differences])
+        peaks = peaks[peaks > _MIN_CONTRAST + min(noise, _MIN_CONTRAST)]
+        contrast = float(np.median(peaks)) if len(peaks) else 255.0
+        areas = [[core.area for core in parts_above(each, _CORE * contrast)] for each in differences]
         body_area = _usual_area([area for own in areas for area in own])
         counts = [sum(area >= _MIN_CORE_SIZE * body_area for area in own) for own in areas]
-        return replace(found, body_area=body_area, count=int(np.percentile(counts, 80, method="lower")))
+        low, high = np.percentile(list(map(sum, areas)), [10, 90])
+        count = int(np.percentile(counts, 80, method="lower")) if low >= _STEADY_SHARE * high else 0
+        return cls(view, background, contrast, noise, body_area, count)
 
     def blobs(self, image: RgbImage) -> list[Blob]:
         """Return a frame's blobs, the largest first."""
-        difference, area = self._difference(self.view.pixels(image)), self.view.area
+        difference, area = _difference(self.view, self.background, self.view.pixels(image)), self.view.area
         blobs = []
         for part in parts_above(difference, self._outline_level):
             if part.area < _MIN_SIZE * self.body_area:
@@ -97,21 +113,10 @@ class Foreground:
     def _core_level(self) -> float:
         return _CORE * self.contrast
 
-    def _difference(self, pixels: Pixels) -> Pixels:
-        difference, area = self.background.difference(pixels), self.view.area
-        return difference if area.area == area.patch.size else difference * area.patch
 
-    def _with_levels(self, samples: Sequence[Pixels]) -> "Foreground":
-        """Measure the noise, and the contrast in those samples that show more than noise."""
-        peaks, noises = [], []
-        for difference in map(self._difference, samples):
-            peaks.append(cv2.blur(difference, (3, 3)).max())
-            noises.append(np.percentile(difference[::7, ::7], 90))
-        noise = _NOISE_FACTOR * float(np.median(noises))
-        floor = _MIN_CONTRAST + min(noise, _MIN_CONTRAST)
-        return replace(
-            self, contrast=float(np.median([peak for peak in peaks if peak > floor] or 255)), noise=noise
-        )
+def _difference(view: View, background: Background, pixels: Pixels) -> Pixels:
+    difference, area = background.difference(pixels), view.area
+    return difference if area.area == area.patch.size else difference * area.patch
 
 
 def _usual_area(areas: Sequence[int]) -> float:

@@ -26,7 +26,9 @@ _ONE_CLASS = np.ones(1, np.float32)
 _FIRST_CONFIDENCE = 0.2
 _CONFIRMING_SECONDS = 0.4  # in which a new track's confidence rises by 1, so that a flicker stays doubtful
 _FULL_SIZE = 0.5  # a smaller animal, in usual bodies, has a lower score
-_MAX_BODY_SIZE = 1.4  # of two blobs that are one animal's
+_STILL_IOU = 0.97
+_MAX_UNRECALLED_SECONDS = 1.0
+_MAX_FRAGMENT_GAP = 0.5  # between two blobs of one animal, in the square root of its area
 
 
 class MotionTracker:
@@ -106,8 +108,8 @@ class MotionTracker:
     ) -> dict[Blob, list[int]]:
         """Return the ids that join each blob that has room: of animals that went missing, or else new ones.
 
-        While the usual number of animals is known already, one that vanishes as another appears has jumped.
-        No blob is taken for several animals beyond that number.
+        Once all of an arena's animals are known, one that vanishes as another appears has jumped. Until then,
+        and only then, a large blob is taken for several.
         """
         placed = {id for ids in groups.values() for id in ids}
         missing = [
@@ -120,7 +122,7 @@ class MotionTracker:
         total = len(tracks)
         for rank, blob in sorted(vacancies, key=lambda vacancy: vacancy[0]):
             crowded = [(other, ids[-1]) for other, ids in groups.items() if len(ids) > other.capacity]
-            if total >= self._count and missing:
+            if 0 < self._count <= total and missing:
                 missing.sort(key=lambda track: -np.linalg.norm(track.motion.centre - blob.mask.centroid))
                 arrivals[blob].append(missing.pop().id)
             elif total < self._count or not (rank or self._max_objects):
@@ -147,8 +149,12 @@ class MotionTracker:
     ) -> tuple[list[ActiveTrack], list[Mask]]:
         """Divide a blob by its animals' memories, and return them with newer ones, and their masks.
 
-        An animal is first memorized when it comes to touch another, as it was in the frame before.
+        An animal is first memorized when it comes to touch another, as it was in the frame before. While a
+        blob keeps its shape, memory is asked only now and then.
         """
+        is_fresh = all(t.memories and frame.time - t.memory_time < _MAX_UNRECALLED_SECONDS for t in tracks)
+        if is_fresh and blob.mask.iou(Mask.union(last := [track.mask for track in tracks])) > _STILL_IOU:
+            return list(tracks), divide(blob, last, last)
         earlier = FrameEngine(self._segmenter, previous, self._config)
         unknown = [track for track in tracks if not track.memories and not track.is_hidden]
         prompted = earlier.prompt(unknown, mask_boxes([track.mask for track in unknown]))
@@ -191,11 +197,16 @@ def _expected_mask(track: ActiveTrack, time: float) -> Mask:
 
 
 def _with_fragments_joined(groups: dict[Blob, list[int]], expected: dict[int, Mask]) -> dict[Blob, list[int]]:
-    """Join each blob that no animal is in to that of one that was expected there, if both are small."""
+    """Join each blob that no animal is in to that of one that was expected there, as behind a thin pole.
+
+    Two that are too large for that, or that have drifted apart, are two animals that were taken for one.
+    """
     for fragment in [blob for blob, ids in groups.items() if not ids]:
         for blob, ids in groups.items():
-            is_covered = any(2 * expected[id].intersection(fragment.mask) > fragment.mask.area for id in ids)
-            if is_covered and blob.size + fragment.size <= _MAX_BODY_SIZE * len(ids):
+            if not any(3 * expected[id].intersection(fragment.mask) > fragment.mask.area for id in ids):
+                continue
+            is_near = blob.mask.dilated(_MAX_FRAGMENT_GAP * blob.mask.area**0.5).intersection(fragment.mask)
+            if is_near and (fragment.size < _FULL_SIZE or blob.size + fragment.size < len(ids) + _FULL_SIZE):
                 groups = {blob.joined(fragment) if key is blob else key: own for key, own in groups.items()}
                 del groups[fragment]
                 break

@@ -10,7 +10,7 @@ from typing import Any
 
 from masklet.evaluation import score
 from masklet.pipeline import Pipeline
-from masklet.settings import BoxPrompt, Settings
+from masklet.settings import MOTION, BoxPrompt, Settings
 from masklet.structures.tracks import Tracks
 from masklet.training.distillation.labelling import silence_pipeline_log
 from masklet.training.hevis.train import Trained
@@ -89,7 +89,11 @@ def baseline_settings(
 
     `recorded` are the settings that the teacher's result records, if it had one.
     """
-    if recorded.get("boxes"):
+    if (
+        recorded.get("boxes")
+        or recorded.get("detections")
+        or MOTION in (recorded.get("detector"), shared.detector)
+    ):
         return None
     settings = replace(shared, classes=None)
     if recorded.get("vocabulary") in VOCABULARIES:

@@ -10,7 +10,7 @@ from typing import Any
 from masklet.errors import MaskletError, file_errors_explained
 from masklet.models import Classifier, Detector, Embedder, Segmenter
 from masklet.pipeline import Pipeline
-from masklet.settings import LABEL_FRAMES, BoxLike, Settings, check_size
+from masklet.settings import LABEL_FRAMES, MOTION, BoxLike, Settings, check_size
 from masklet.structures.images import RgbImage
 from masklet.training.data.datasets import Dataset
 from masklet.training.data.frame_cache import FrameCache
@@ -104,8 +104,8 @@ def distill(
         labels: The folder for the clips and their tracks, by default `output` with `-labels` appended.
             Several models can share one.
         preset: The teacher's preset, by default `accurate`, or `balanced` with `boxes`.
-        detector: The teacher's detector: a hub name, a folder or an instance.
-        segmenter: The teacher's segmenter, likewise.
+        detector: The teacher's detector: a hub name, a folder, an instance, or `motion`.
+        segmenter: The teacher's segmenter: a hub name, a folder or an instance.
         classifier: The teacher's classifier, likewise.
         reid: The re-identification network of the teacher and of the comparison, likewise.
         fps: The frame rate at which the videos are read, as for `run`.
@@ -136,7 +136,7 @@ def distill(
     # Beside the model and not in it, so that the clips aren't passed on with it.
     folder = Path(labels or f"{Path(output).resolve()}-labels")
     shared = Settings(detector=detector, segmenter=segmenter, classifier=classifier, reid=reid)
-    if max_objects is not None:  # the limit counts only what is wanted
+    if max_objects is not None or detector == MOTION:  # both go by the wanted classes
         shared = replace(shared, max_objects=max_objects, classes=parse_class_names(classes))
     teacher = Pipeline(_teacher_settings(shared, boxes, preset, fps), device=device)
     labeller = PseudoLabeller(folder, label_frames, teacher, job.report)

@@ -13,7 +13,7 @@ import numpy as np
 from masklet.errors import MaskletError
 from masklet.formats.loading import JSON_NAMES
 from masklet.pipeline import Pipeline
-from masklet.settings import BoxPrompt
+from masklet.settings import BoxPrompt, Mode
 from masklet.store import Store
 from masklet.store.discovery import find_stores
 from masklet.structures.tracks import Tracks
@@ -110,13 +110,15 @@ class PseudoLabeller:
             )
         if self.teacher.settings.boxes:
             footage = [self._follow_boxes(footage)]
+        elif self.teacher.settings.mode is Mode.MOTION:
+            footage = [each if each.tracks is not None else self._track_whole(each) for each in footage]
         spans_by_video = choose_clips([each.num_frames for each in footage], self._budget)
         plan = list(zip(footage, spans_by_video, strict=True))
         new = sum(len(span) for each, spans in plan if each.tracks is None for span in spans)
         reused = sum(len(span) for _, spans in plan for span in spans) - new
         if new:
             self._announce(new, total)
-        if reused and not self.teacher.settings.boxes:
+        if reused and self.teacher.settings.mode not in (Mode.BOXES, Mode.MOTION):
             log.info("Taking the labels of %d of %d frames from existing results", reused, total)
         labelled, done = [], 0
         for each, spans in plan:
@@ -133,6 +135,11 @@ class PseudoLabeller:
     def _announce(self, frames: int, total: int) -> None:
         message = "Labelling %d of %d frames, within a budget of %d (`label_frames`), into %s"
         log.info(message, frames, total, self._budget, self._folder)
+
+    def _track_whole(self, footage: Footage) -> Footage:
+        """Track what moves in a whole video, since an animal that sits through a clip would be missed."""
+        assert footage.video.path
+        return replace(footage, tracks=self._run_teacher(footage.video.path, None, 0, footage.num_frames))
 
     def _follow_boxes(self, footage: Sequence[Footage]) -> Footage:
         """Follow the teacher's boxes. That can't cross a gap, so the budget goes on one clip around them."""
