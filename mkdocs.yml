@@ -4,7 +4,7 @@ theme:
   highlightjs: false # it would be loaded from another host
 nav:
   - index.md
-  - Using it: [tracking.md, viewing.md, collections.md, rendering.md, teaching.md, training.md, python.md]
+  - Using it: [tracking.md, animals.md, detectors.md, viewing.md, collections.md, rendering.md, teaching.md, training.md, python.md]
   - Files and scores: [results.md, files.md, formats.md, scoring.md, submissions.md]
   - How it works: [method.md, hevis.md, benchmarks.md, glossary.md]
   - Extending it: [contributing.md, development.md, api.md]

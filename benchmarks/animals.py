@@ -1,9 +1,10 @@
-"""Measure how many true points of `animals` lie on the right track, from a box around each animal."""
+"""Measure how many true points of `animals` lie on the right track: by motion, and from first boxes."""
 
 import csv
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -57,16 +58,25 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
-    pipeline, rows = common.warm_pipeline(options.preset), []
-    for name, path in common.videos(options.data, "animals").items():
-        points = read_points(options.data / "animals/truth" / f"{name}.csv")
-        first = [2 * point for _, point in sorted(points[0].items())]
-        boxes = [(0, box, "animal") for box in np.add(first, _FIRST_BOXES[name]).tolist()]
-        start = time.perf_counter()
-        tracks = pipeline.run(path, options.keep, boxes=boxes, overlay=False, overwrite=True)
-        rate = tracks.video.num_frames / (time.perf_counter() - start)
-        rows.append((name, len(tracks), percent_right(points, tracks), rate))
-    common.print_table(("Clip", "Animals", "Points right (%)", "Frames a second"), rows)
+    videos, rows = common.videos(options.data, "animals") | {"mouse": options.data / "footage/mouse.mp4"}, []
+    for name, path in videos.items():
+        points = read_points(options.data / "animals/truth" / f"{name}.csv") if name in _FIRST_BOXES else None
+        methods: dict[str, dict[str, Any]] = {
+            "motion with max_objects": {"detector": "motion", "max_objects": len(points[0]) if points else 1},
+            "motion": {"detector": "motion"},
+        }
+        if points:
+            first = [2 * point for _, point in sorted(points[0].items())]
+            methods["boxes"] = {"boxes": [(0, box, "animal") for box in np.add(first, _FIRST_BOXES[name]).tolist()]}
+        for method, settings in methods.items():
+            pipeline = masklet.Pipeline(preset=options.preset, device="cpu", **settings)
+            pipeline.run(path, end=0.2)  # loads the networks
+            start = time.perf_counter()
+            tracks = pipeline.run(path, options.keep and options.keep / method, overlay=False, overwrite=True)
+            rate = tracks.video.num_frames / (time.perf_counter() - start)
+            right = percent_right(points, tracks) if points else "no truth"
+            rows.append((name, method, len(tracks), min(track.num_frames for track in tracks), right, rate))
+    common.print_table(("Clip", "Method", "Tracks", "Shortest", "Points right (%)", "Frames a second"), rows)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from masklet.video import open_video
 
 _PEERS = {"ByteTrack": "ByteTrackTracker", "BoT-SORT": "BoTSORTTracker"}
 _THRESHOLDS = (0.8, 0.9, 0.95, 0.97, 0.99)  # on the detector's own probability of a person
+_TRUE_BOXES = "true-boxes"
 _FIGURES = ("HOTA", "IDF1", "MOTA", "IDSW")
 
 
@@ -95,6 +96,14 @@ def _box_tracks(name: str, num_frames: int, rows: list[MaskRow]) -> masklet.Trac
     return masklet.Tracks.from_rows(video, [NO_CLASS], tracks, rows)
 
 
+def _true_detections(data: Path, name: str, folder: Path) -> Path:
+    """Write a sequence's scored boxes as a `det.txt`, without their ids."""
+    rows = np.loadtxt(data / "streets/truth" / f"{name}.txt", delimiter=",", usecols=range(7))
+    rows[:, 1] = -1
+    np.savetxt(path := folder / "det.txt", rows[rows[:, 6] == 1], "%g", ",")
+    return path
+
+
 def _table_row(method: str, data: Path, predictions: Mapping[str, masklet.Tracks]) -> list[object]:
     report, held_out = (
         score(data, predictions, predictions),
@@ -111,7 +120,7 @@ def _table_row(method: str, data: Path, predictions: Mapping[str, masklet.Tracks
 
 
 def main() -> None:
-    parser, methods = common.parser(__doc__), [*_PEERS, "unovost", *PRESETS]
+    parser, methods = common.parser(__doc__), [*_PEERS, "unovost", *PRESETS, _TRUE_BOXES]
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--recordings", type=Path, help="a folder in which to keep the detector's outputs")
     options = parser.parse_args()
@@ -120,7 +129,13 @@ def main() -> None:
         for method in options.methods:
             preset = method if method in PRESETS else masklet.Settings.preset
             detector = recorded_detector(preset, options.recordings or Path(scratch))
-            if method not in _PEERS:
+            if method == _TRUE_BOXES:
+                pipeline = masklet.Pipeline(classes=["person"], device="cpu")
+                predictions = {
+                    name: pipeline.run(path, detections=_true_detections(options.data, name, Path(scratch)))
+                    for name, path in videos.items()
+                }
+            elif method not in _PEERS:
                 tracker = "unovost" if method == "unovost" else "memory"
                 pipeline = masklet.Pipeline(
                     preset=preset, tracker=tracker, classes=["person"], detector=detector, device="cpu"

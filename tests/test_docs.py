@@ -8,6 +8,7 @@ import types
 import zipfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -73,6 +74,7 @@ def street(folder, monkeypatch):
 )
 def test_the_commands_run(cli, street, quick_training, page):
     scenes.save(Path("clips/d.mp4"), street * 4)
+    shutil.copy("street.mp4", "cage.mp4")
     toys.run("street.mp4", "out")
     assert run_commands(cli, "".join(blocks(page, "sh")))
 
@@ -86,6 +88,26 @@ def test_the_programs_run(street, page, capsys):
 def test_the_contributors_detector_and_tracker_run(street, capsys):
     run_program("".join(blocks("docs/contributing.md", "python")))
     assert capsys.readouterr().out.count("1 marker") == 2
+
+
+def test_the_animals_page_runs(cli, folder, quick_training, capsys):
+    pair = [scenes.scene(("red", 20 + 2 * step, 10), ("green", 140 - 2 * step, 70)) for step in range(41)]
+    for name in ("cage", "cage-2"):
+        scenes.save(folder / f"{name}.mp4", pair)
+    with patch("uvicorn.Server.run"), patch("webbrowser.open"):
+        assert "in 41 frames" in run_commands(cli, "".join(blocks("docs/animals.md", "sh")))
+    assert (folder / "out/cage/tracks.csv").exists()
+    run_program(blocks("docs/animals.md", "python")[0])
+    assert list(map(int, re.findall(r"went (\d+)", capsys.readouterr().out))) == pytest.approx([80, 80], abs=8)
+
+
+def test_the_detectors_page_runs(cli, street, folder, capsys):
+    (folder / "det.txt").write_text("1,-1,21,41,30,40,0.9\n")
+    (labels := folder / "runs/detect/predict/labels").mkdir(parents=True)
+    (labels / "street_1.txt").write_text("0 0.175 0.5 0.15 0.333\n")
+    assert "1 class 0 in 10 frames" in run_commands(cli, blocks("docs/detectors.md", "sh")[0])
+    run_program(blocks("docs/detectors.md", "python")[0])
+    assert capsys.readouterr().out == "1 marker\n"
 
 
 def test_the_api_reference_has_every_public_name():
@@ -166,5 +188,5 @@ def test_the_commands_for_the_papers_tables_run(cli, data, folder, quick_trainin
 
 def test_every_link_leads_to_a_file():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), f"{page.name}: {link}"

@@ -11,11 +11,7 @@ from torch import Tensor, nn
 from masklet.models.modules.pretrained import Normalize, load_pretrained, load_processor
 
 _PROBE_SHAPE = 128, 128
-_INSTANCE_SEGMENTERS = {
-    "Mask2FormerForUniversalSegmentation",
-    "MaskFormerForInstanceSegmentation",
-    "RfDetrForInstanceSegmentation",
-}
+_INSTANCE_SEGMENTERS = {"Mask2FormerForUniversalSegmentation", "RfDetrForInstanceSegmentation"}
 
 
 def is_softmax_head(logits: Tensor, num_labels: int) -> bool:

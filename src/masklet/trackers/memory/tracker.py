@@ -23,7 +23,6 @@ from masklet.trackers.memory.timeline import Stretch, Timeline
 from masklet.utils.cores import sharing_cores, sharing_executor
 
 _FILLING_THREADS = 2
-_MIN_SHARED_FRAMES = 16  # in a shorter window, as of a live source, each step waits for the one before
 
 
 class MemoryTracker:
@@ -59,7 +58,7 @@ class MemoryTracker:
         """Go forwards through a window, which is all that the next one waits for, and defer the rest."""
         if not (state and window.before):  # nothing but the ids goes on past a cut
             state = {"next_id": state["next_id"] if state else 0, "tracks": [], "survey_time": None}
-        has_parallel_work = len(window.frames) >= _MIN_SHARED_FRAMES
+        has_parallel_work = not window.frames[-1].latest  # in a live source's few frames, each step waits
         with sharing_cores(has_parallel_work), sharing_executor(1, has_parallel_work) as ahead:
             work = _WindowWork(self, window, state, ahead, self._pool)
             work.forwards(advance)
