@@ -67,7 +67,9 @@ def main() -> None:
         }
         if points:
             first = [2 * point for _, point in sorted(points[0].items())]
-            methods["boxes"] = {"boxes": [(0, box, "animal") for box in np.add(first, _FIRST_BOXES[name]).tolist()]}
+            methods["boxes"] = {
+                "boxes": [(0, box, "animal") for box in np.add(first, _FIRST_BOXES[name]).tolist()]
+            }
         for method, settings in methods.items():
             pipeline = masklet.Pipeline(preset=options.preset, device="cpu", **settings)
             pipeline.run(path, end=0.2)  # loads the networks

@@ -76,10 +76,13 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--plot", type=Path, default=Path("docs/peers.png"))
     parser.add_argument("--against", type=Path, help="the src folder of another version, to run in turn")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the results in")
     options = parser.parse_args()
     print(common.processor(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
-        figures = presets.measure(options.data, "streets", list(PRESETS), options.against, Path(scratch))
+        figures = presets.measure(
+            options.data, "streets", list(PRESETS), options.against, Path(options.keep or scratch)
+        )
         points = {preset: (figures[preset]["ms a frame"], figures[preset]["IDF1"]) for preset in PRESETS}
         with common.worker() as worker:
             yolo = {f"YOLO26{s}-seg": worker.submit(yolo_milliseconds, s, scratch).result() for s in "nsm"}

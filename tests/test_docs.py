@@ -98,7 +98,9 @@ def test_the_animals_page_runs(cli, folder, quick_training, capsys):
         assert "in 41 frames" in run_commands(cli, "".join(blocks("docs/animals.md", "sh")))
     assert (folder / "out/cage/tracks.csv").exists()
     run_program(blocks("docs/animals.md", "python")[0])
-    assert list(map(int, re.findall(r"went (\d+)", capsys.readouterr().out))) == pytest.approx([80, 80], abs=8)
+    assert list(map(int, re.findall(r"went (\d+)", capsys.readouterr().out))) == pytest.approx(
+        [80, 80], abs=8
+    )
 
 
 def test_the_detectors_page_runs(cli, street, folder, capsys):

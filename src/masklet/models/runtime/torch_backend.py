@@ -77,10 +77,8 @@ class _TorchGraph:
     def _stacked(self, arrays: Sequence[Any]) -> Any:
         import torch
 
-        tensor = (
-            torch.stack(list(arrays)) if torch.is_tensor(arrays[0]) else torch.from_numpy(np.stack(arrays))
-        )
-        tensor = tensor.to(self._device)
+        is_kept = torch.is_tensor(arrays[0])
+        tensor = torch.stack(list(arrays)) if is_kept else torch.tensor(np.stack(arrays), device=self._device)
         return tensor.float() if tensor.is_floating_point() and not self._half else tensor
 
 
