@@ -79,6 +79,8 @@ class TrackingConfig:
     max_undetected_seconds: _Seconds = 2.0
     """For how long memory may hold an object that the detector no longer sees."""
 
+    min_traced_score: _Share = 0.65
+    """The score that a track needs to be looked for outside the keyframes, and before its first detection."""
     min_coasting_iou: _Share = 0.6
     """The IoU with its predicted box from which a lone object skips the keyframes between two detections."""
     propagation_pixels: Annotated[int, _Range(2500, 10**6)] = 28_000
@@ -125,6 +127,7 @@ PRESETS = {
         min_coasting_iou=1,
         max_disagreement_frames=0.1,
         num_memories=4,
+        min_traced_score=0.5,
         keyframe_cells=2000,
         min_object_pixels=72,
         max_tile_zoom=4,
@@ -138,6 +141,7 @@ PRESETS = {
         context=0.22,
         min_object_pixels=40,
         num_memories=2,
+        min_traced_score=0.7,
         propagation_pixels=10_000,
     ),
 }
@@ -154,8 +158,11 @@ BOX_PRESETS = {
 }
 """With no detector to mend a mask or find a lost object, memory gets more to go by and searches wider."""
 
+FUNCTION_PRESETS = {name: replace(preset, min_traced_score=0.5) for name, preset in PRESETS.items()}
+"""What a user's own detector finds is wanted, even if its scores are modest."""
+
 SAVED_DETECTION_PRESETS = {
     name: replace(preset, detection_gap_seconds=preset.keyframe_gap_seconds, min_coasting_iou=1)
-    for name, preset in PRESETS.items()
+    for name, preset in FUNCTION_PRESETS.items()
 }
 """Detections that were made beforehand cost nothing, so every keyframe has them."""

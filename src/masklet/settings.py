@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from masklet.config import BOX_PRESETS, PRESETS, SAVED_DETECTION_PRESETS, TrackingConfig
+from masklet.config import BOX_PRESETS, FUNCTION_PRESETS, PRESETS, SAVED_DETECTION_PRESETS, TrackingConfig
 from masklet.errors import MaskletError, unknown_name_error
 
 if TYPE_CHECKING:
@@ -273,6 +273,7 @@ class Settings:
         presets = {
             Mode.BOXES: BOX_PRESETS,
             Mode.MOTION: BOX_PRESETS,
+            Mode.FUNCTION: FUNCTION_PRESETS,
             Mode.DETECTIONS: SAVED_DETECTION_PRESETS,
         }
         preset = presets.get(self.mode, PRESETS)[self.preset]

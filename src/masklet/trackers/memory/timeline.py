@@ -11,7 +11,6 @@ import numpy as np
 from masklet.config import TrackingConfig
 from masklet.models import VideoSegmenter
 from masklet.models.candidates import MIN_AREA
-from masklet.structures.detections import STRONG
 from masklet.structures.frames import frame_stride
 from masklet.trackers.changes import ChangeDetector
 from masklet.trackers.memory.active_track import ActiveTrack
@@ -68,9 +67,10 @@ class Timeline:
     def trace(self, tracks: Sequence[ActiveTrack], index: int) -> list[ActiveTrack]:
         """Look for tracks in an earlier or a later frame, and add and return those that are found.
 
-        One that is more likely nothing than an object is not worth the work.
+        A doubtful one is not worth the work.
         """
-        still, moved = self.split_by_stillness([track for track in tracks if track.score >= STRONG], index)
+        likely = [track for track in tracks if track.score >= self._config.min_traced_score]
+        still, moved = self.split_by_stillness(likely, index)
         engine = self.engine(index, still)
         self.add(index, found := still + engine.commit(engine.recall(moved)))
         self._tried |= {(track.id, track.frame, index) for track in moved}
