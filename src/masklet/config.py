@@ -79,7 +79,7 @@ class TrackingConfig:
     max_undetected_seconds: _Seconds = 2.0
     """For how long memory may hold an object that the detector no longer sees."""
 
-    min_traced_score: _Share = 0.65
+    min_traced_score: _Share = 0.5
     """The score that a track needs to be looked for outside the keyframes, and before its first detection."""
     min_coasting_iou: _Share = 0.6
     """The IoU with its predicted box from which a lone object skips the keyframes between two detections."""
@@ -127,7 +127,6 @@ PRESETS = {
         min_coasting_iou=1,
         max_disagreement_frames=0.1,
         num_memories=4,
-        min_traced_score=0.5,
         keyframe_cells=2000,
         min_object_pixels=72,
         max_tile_zoom=4,
